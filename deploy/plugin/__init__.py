@@ -1,0 +1,1 @@
+"""The DSH plugin. It is a Python package only so that the wheel carries it."""

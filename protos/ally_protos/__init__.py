@@ -1,0 +1,1 @@
+"""Every contract between the parts of Ally. The build generates the Python modules."""

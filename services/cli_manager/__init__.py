@@ -1,0 +1,1 @@
+"""Describes, finds and installs the CLIs and what they need."""

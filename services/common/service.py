@@ -1,0 +1,71 @@
+"""The life of a service process."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+
+from .home import Home
+from .logs import start_logging
+from .run import Run
+from .server import Register, serving
+from .settings import Settings, load_settings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Environment:
+    home: Home
+    settings: Settings
+    run: Run
+
+
+Service = Callable[[Environment], AbstractAsyncContextManager[Register]]
+"""Sets a service up, yields what adds it to a server, and cleans up after it."""
+
+
+def run_service(name: str, service: Service) -> None:
+    home = Home.locate()
+    start_logging(home, name)
+    environment = Environment(home, load_settings(home), Run.inherit())
+
+    async def live() -> None:
+        async with service(environment) as register, serving(environment.run, name, register):
+            structlog.get_logger().info("serving", pid=os.getpid())
+            await dismissal()
+
+    run_loop(live())
+
+
+async def dismissal() -> None:
+    """Returns on SIGTERM or when stdin closes, as it does however the parent ends."""
+    loop = asyncio.get_running_loop()
+    dismissed = asyncio.Event()
+
+    def dismiss(*_: object) -> None:
+        loop.call_soon_threadsafe(dismissed.set)
+
+    def watch_stdin() -> None:
+        while os.read(0, 1024):
+            pass
+        dismiss()
+
+    signal.signal(signal.SIGTERM, dismiss)
+    threading.Thread(target=watch_stdin, daemon=True).start()
+    await dismissed.wait()
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)

@@ -1,0 +1,66 @@
+"""The user's settings: one TOML file, overridden by ALLY_* variables."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from .errors import Invalid
+from .home import Home
+
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    harness: str = "dsh"
+    """For a new session that names none."""
+    approvals: Literal["sandbox", "ask"] = "sandbox"
+    writable_roots: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    lane_turns: Annotated[int, msgspec.Meta(ge=1)] = 32
+    silence_seconds: Seconds = 120
+    stop_grace_seconds: Seconds = 3
+
+
+def load_settings(home: Home) -> Settings:
+    fields = {field.name: field for field in msgspec.structs.fields(Settings)}
+    written = read_toml(home.settings) if home.settings.exists() else {}
+    for name in written.keys() - fields.keys():
+        advice = suggest(name, fields)
+        raise Invalid("BAD_SETTINGS", f"{home.settings}: unknown setting {name!r}. {advice}")
+
+    values = {}
+    for name, field in fields.items():
+        variable = f"ALLY_{name.upper()}"
+        if text := os.environ.get(variable):
+            origin, value = variable, text.split(",") if field.default == () else text
+        elif name in written:
+            origin, value = f"{home.settings}: {name}", written[name]
+        else:
+            continue
+        try:
+            values[name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid("BAD_SETTINGS", f"{origin}: {error}. See docs/commands.md.") from None
+    return Settings(**values)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Invalid("BAD_TOML", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise Invalid("BAD_TOML", f"{path} cannot be read as TOML: {error}") from None
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The remedy for a misspelt name."""
+    names = list(known)
+    if nearest := get_close_matches(wrong.lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from {', '.join(names)}."

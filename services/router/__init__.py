@@ -1,0 +1,1 @@
+"""Runs one step of a turn in an external harness, from start to end."""

@@ -1,0 +1,1 @@
+"""One adapter for each protocol that a CLI speaks."""

@@ -1,0 +1,111 @@
+"""The one interface behind which every CLI looks the same."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ally_protos.v1.cli_manager_pb2 import Harness, Launch
+from ally_protos.v1.model_pb2 import Image, ModelInfo
+from ally_protos.v1.turn_pb2 import Activity, Choice, Status
+
+from ...common.errors import AllyError
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is fixed for the life of one CLI process."""
+
+    harness: Harness
+    launch: Launch
+    env: Mapping[str, str] = field(repr=False)
+    """The whole environment of the process, `launch.env` included."""
+    confine: Callable[[Sequence[str]], list[str]]
+    """Wraps an argv in the sandbox. Every run of the CLI goes through it."""
+    mark: str
+    """Unique to this process; see `common.processes`."""
+    cwd: Path
+    home: Path
+    """The agent can write here, so we never do."""
+    config: Path
+    """For the files that we give the CLI, which it can only read. `launch.files` are there."""
+    base_url: str
+    token: str = field(repr=False)
+    model: str
+    info: ModelInfo
+    instruction: str
+    """Fixed for the native session, and kept through the CLI's own compactions."""
+    trusted: bool
+    """The project's own hooks and MCP commands may run."""
+    ask_always: bool
+    """Each write and command must come to `Listener.approve`."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    images: Sequence[Image] = ()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the CLI itself said that a prompt ended."""
+
+    status: Status.ValueType
+    detail: str = ""
+    """The CLI's own reason for an error. It may hold the route's address."""
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Where the events of a prompt go. Only the main thread's text and thinking count."""
+
+    text: Callable[[str, str], None]
+    """Appends a delta to the passage with that key. A key is unique within the process."""
+    settle: Callable[[str, str], None]
+    """The CLI's final word on a passage, which replaces its deltas."""
+    thinking: Callable[[str], None]
+    activity: Callable[[Activity], None]
+    approve: Callable[[Activity, bool], Awaitable[bool]]
+    """Whether a tool may run. The flag is true for an MCP tool of a third party."""
+    choose: Callable[[Choice], Awaitable[Sequence[str]]]
+    """Puts the agent's question to the user. Empty means no answer."""
+    heard: Callable[[], None]
+    """The CLI printed something, whatever it was."""
+
+
+class UnknownNativeSession(AllyError):
+    """The CLI no longer has the session that it was asked to resume."""
+
+
+class Adapter(Protocol):
+    """One CLI process with one native session, which takes many prompts, one at a time.
+
+    Any method raises AllyError if the process dies or breaks its protocol.
+    """
+
+    def __init__(self, setup: Setup) -> None: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    async def open(self, native_id: str | None) -> str:
+        """Starts the process, resumes that session or begins one, and returns the session's id.
+
+        It calls no model and leaves a resumed session as it was. Raises UnknownNativeSession.
+        """
+
+    async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
+        """Returns when the CLI reports the end. What it prints between prompts is dropped."""
+
+    async def steer(self, prompt: Prompt) -> bool:
+        """Adds to the running prompt. True only if the agent reads it before that one ends."""
+
+    async def interrupt(self) -> None:
+        """Sends the CLI's own interrupt. Once `prompt` returns, the running command has ended."""
+
+    async def close(self, grace: float) -> bool:
+        """Ends the process and all that it started, by force after `grace` seconds. Idempotent.
+
+        True if the CLI left of its own accord, and so has flushed its session.
+        """

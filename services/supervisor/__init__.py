@@ -1,0 +1,1 @@
+"""Starts the services, watches them and takes them down."""

@@ -1,0 +1,22 @@
+"""Generates the gRPC modules before each build. Everything else is in pyproject.toml."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithProtos(build_py):
+    def run(self) -> None:
+        outputs = [
+            f"--{kind}_out=protos" for kind in ("python", "grpc_python", "mypy", "mypy_grpc")
+        ]
+        protos = sorted(map(str, Path("protos").rglob("*.proto")))
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iprotos"]
+        subprocess.run([*protoc, *outputs, *protos], check=True)
+        super().run()
+
+
+setup(cmdclass={"build_py": BuildWithProtos})

@@ -34,6 +34,10 @@ class Run:
     def environment(self) -> dict[str, str]:
         return {"ALLY_RUN": str(self.folder), "ALLY_SECRET": self.secret}
 
+    def mark(self, pid: int) -> str:
+        """What starts the mark of every CLI that this member started. See `processes`."""
+        return f"{self.folder.name}-{pid}-"
+
     def publish(self, member: str, port: int) -> None:
         draft = self.folder / f"{member}.draft"
         draft.write_text(f"127.0.0.1:{port} {os.getpid()}")

@@ -1,0 +1,94 @@
+// The Console service: sessions that the terminal drives.
+import { randomUUID } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { enumOf, nameOf, toChoice } from './convert.js'
+import { converse } from './conversation.js'
+import { Journal } from './journal.js'
+import { chooseModel, listModels } from './models.js'
+import { AllyError } from './rpc.js'
+
+export function consoleService(ctx, selections, turns) {
+  /** The model of each session that the terminal has open. */
+  const choices = new Map()
+  ctx.on('agent/request', async ({ agent }, next) => {
+    const config = await next()
+    return choices.get(agent.id) ?? config
+  })
+
+  async function open(request) {
+    await ctx.get('loader')?.await()
+    const id = request.session || `session-${randomUUID()}`
+    let agent = request.session && (ctx.agents.get(id) ?? (await resume(ctx, id)))
+    const cwd = agent ? ctx.workingDirectory.get(agent.session) : request.cwd
+    checkFolder(cwd, request.cwd)
+    const current = choices.get(id) ?? lastChoice(agent?.session) ?? ctx.agentDefaultModel.currentSelection()
+    const choice = await chooseModel(ctx.llm, request, current)
+    if (request.harness) await selections.set(id, request.harness)
+
+    agent ||= (await ctx.agents.create({ sessionId: id, meta: { cwd }, agentOptions: choice })).agent
+    const { session } = agent
+    Object.assign(agent.options, choice)
+    choices.set(id, choice)
+    if (request.mode !== 'SANDBOX_MODE_UNSPECIFIED') ctx.permissionPresets.set(session, nameOf('SANDBOX_MODE', request.mode))
+    return {
+      session: id,
+      cwd,
+      harness: await selections.get(session),
+      choice: toChoice(choice),
+      mode: enumOf('SANDBOX_MODE', ctx.sandboxPolicy.resolve({ session }).mode),
+      models: await listModels(ctx.llm),
+    }
+  }
+
+  return {
+    Open: open,
+    Converse: (call) => converse(ctx, turns.feed, call),
+    ListSessions: ({ limit }) => listSessions(ctx, limit),
+  }
+}
+
+async function resume(ctx, id) {
+  if (!(await ctx.sessionPersistence.stat(id))) {
+    throw new AllyError('NOT_FOUND', 'UNKNOWN_SESSION', `There is no session "${id}". \`ally sessions\` lists them.`)
+  }
+  try {
+    return (await ctx.agents.resume({ resumeSessionId: id, agentOptions: {} })).agent
+  } catch (error) {
+    if (error.name !== 'SessionAlreadyOwnedError') throw error
+    throw new AllyError('ABORTED', 'SESSION_IN_USE', `Session ${id} is open in another process. Close it there first.`)
+  }
+}
+
+function checkFolder(cwd, wanted) {
+  if (wanted && wanted !== cwd) {
+    const message = `This session works in ${cwd}. Leave the folder out, or start a new session in ${wanted}.`
+    throw new AllyError('INVALID_ARGUMENT', 'OTHER_FOLDER', message)
+  }
+  if (!existsSync(cwd)) {
+    throw new AllyError('NOT_FOUND', 'NO_FOLDER', `The session's folder ${cwd} is missing. Restore it, or start a new session.`)
+  }
+}
+
+function lastChoice(session) {
+  const header = session?.requestHeader?.()
+  if (!header) return undefined
+  const { provider, model, reasoningEffort } = header.config
+  return { provider, model, reasoningEffort: !header.adapterDefaults?.reasoningEffort && reasoningEffort }
+}
+
+async function listSessions(ctx, limit) {
+  await ctx.get('loader')?.await()
+  const headers = (await ctx.sessionQuery.listSessions()).map(({ header }) => header)
+  const sessions = []
+  for (const { id, cwd, origin } of headers.sort((a, b) => b.createdAt - a.createdAt)) {
+    if (limit && sessions.length === limit) break
+    if (origin === 'subagent') continue
+    // One unreadable log must not hide the others.
+    const { events } = await ctx.sessionQuery.readSession(id).catch(() => ({ events: [] }))
+    const { turns } = new Journal().add(events)
+    const title = events.findLast(({ type }) => type === 'session/title')?.data.title
+    const harnesses = [...new Set(turns.map(({ harness }) => harness))]
+    if (turns.length) sessions.push({ id, title, cwd, updatedMs: events.at(-1).time, turns: turns.length, harnesses })
+  }
+  return { sessions }
+}

@@ -1,0 +1,72 @@
+// One Console.Converse call: a prompt in, the turn's events out, and DSH's questions in between.
+import { randomUUID } from 'node:crypto'
+import { createUserMessage } from './dsh.js'
+import { Outbox } from './outbox.js'
+import { AllyError } from './rpc.js'
+
+export async function converse(ctx, feed, call) {
+  const inputs = call.iterator({ destroyOnReturn: false })
+  const { prompt } = (await inputs.next()).value ?? {}
+  const agent = ctx.agents.get(prompt?.session)
+  if (!agent) throw new AllyError('NOT_FOUND', 'UNKNOWN_SESSION', 'Open the session, then send its prompt first.')
+  const message = await toMessage(ctx, prompt)
+  // DSH may be in a turn that it opened by itself.
+  await agent.whenIdle()
+
+  const outbox = new Outbox(call)
+  const awaited = new Map()
+  const ask = (question) =>
+    new Promise((resolve) => {
+      const id = randomUUID()
+      awaited.set(id, resolve)
+      outbox.send({ question: { id, ...question } })
+    })
+  const { promise: ended, resolve: end } = Promise.withResolvers()
+  const forward = (event) => (event.result ? end(event) : outbox.send(event))
+  const stop = () => agent.cancel({ kind: 'user' })
+
+  const disposers = answerQuestions(agent, ask)
+  feed.on(agent.id, forward)
+  call.on('cancelled', stop)
+  agent.followup(message)
+  ;(async () => {
+    for await (const { answer, cancel } of inputs) {
+      if (cancel) stop()
+      else awaited.get(answer?.id)?.(answer)
+    }
+  })().catch(() => {})
+
+  const result = await ended
+  call.off('cancelled', stop)
+  feed.off(agent.id, forward)
+  for (const dispose of disposers) dispose()
+  await ctx.sessions.flush(agent.session)
+  outbox.send(result)
+  outbox.end()
+}
+
+async function toMessage(ctx, { text, images }) {
+  const attachments = images.length ? await ctx.attachments.saveImages(images) : []
+  const content = [{ type: 'text', text }, ...attachments.map((attachment) => ({ type: 'image', attachment }))]
+  return createUserMessage({ content, source: { kind: 'user' } })
+}
+
+function answerQuestions(agent, ask) {
+  return [
+    agent.ctx.on('approval/request', async ({ toolName, reason }) => {
+      const { allowed } = await ask({ approval: { tool: toolName, subject: reason } })
+      return allowed ? 'allowed-once' : 'rejected'
+    }),
+    agent.ctx.on('user-questions/request', async ({ questions }) => {
+      const answers = []
+      for (const { id, question, detail, options = [], multiSelect } of questions) {
+        const labels = options.map(({ label }) => label)
+        const text = detail ? `${question}\n\n${detail}` : question
+        const { chosen } = await ask({ choice: { question: text, options: labels, multiple: multiSelect } })
+        const custom = chosen.filter((answer) => !labels.includes(answer)).join(', ')
+        answers.push({ id, selected: chosen.filter((answer) => labels.includes(answer)), ...(custom && { custom }) })
+      }
+      return { answers }
+    }),
+  ]
+}

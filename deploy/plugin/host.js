@@ -1,0 +1,71 @@
+// The Host service: DSH's models and sandbox, for our services.
+import { clean, fromChoice, fromMessage, nameOf, toBlock, toUsage } from './convert.js'
+import { BlockAssembler, resolveDshHome } from './dsh.js'
+import { describeModel } from './models.js'
+import { Outbox } from './outbox.js'
+import { AllyError } from './rpc.js'
+
+const STOP_REASONS = { stop: 'DONE', 'tool-calls': 'TOOL_CALLS', 'max-tokens': 'MAX_TOKENS', error: 'ERROR', aborted: 'ABORTED' }
+const NO_FINISH = { kind: 'error', failure: { code: 'TRANSPORT', message: "The provider's stream ended without a finish." } }
+
+export const hostService = (ctx) => ({
+  StreamModel: (call) => streamModel(ctx, call),
+  DescribeModel: (choice) => describeModel(ctx.llm, choice),
+  Confine: (request) => confine(ctx, request),
+})
+
+async function streamModel(ctx, call) {
+  const abort = new AbortController()
+  call.on('cancelled', () => abort.abort())
+  const outbox = new Outbox(call)
+  const reply = new BlockAssembler()
+  let finish = NO_FINISH
+  try {
+    const options = await toOptions(ctx, call.request)
+    for await (const chunk of ctx.llm.stream({ ...options, signal: abort.signal })) {
+      reply.push(chunk)
+      if (chunk.type === 'text-delta') outbox.send({ index: chunk.index, text: clean(chunk.text) })
+      else if (chunk.type === 'reasoning-delta') outbox.send({ index: chunk.index, reasoning: clean(chunk.text) })
+      else if (chunk.type === 'finish') finish = chunk.reason
+      const backlog = outbox.backlog(abort.signal)
+      if (backlog) await backlog
+    }
+  } catch (error) {
+    finish = { kind: 'error', failure: { code: String(error.code ?? 'HOST_ERROR'), message: error.message } }
+  }
+  const { kind, failure } = finish
+  outbox.send({
+    finish: {
+      reason: `STOP_REASON_${STOP_REASONS[kind]}`,
+      content: failure ? [] : reply.blocks().map((block) => toBlock(block)),
+      replayJson: failure ? '' : JSON.stringify(reply.replayState),
+      usage: reply.usage && toUsage(reply.usage),
+      failure,
+      retryAfterMs: failure?.providerRetryAfterMs,
+    },
+  })
+  outbox.end()
+}
+
+async function toOptions(ctx, { session, choice, system, tools, messages }) {
+  const images = new Map()
+  for (const { content } of messages) {
+    for (const { image } of content) {
+      if (image) images.set(image, await ctx.attachments.saveImage({ data: image.data, mediaType: image.mediaType }))
+    }
+  }
+  return {
+    ...fromChoice(choice),
+    sessionId: session,
+    ...(system && { system }),
+    tools: tools.map(({ name, description, schemaJson }) => ({ name, description, parameters: JSON.parse(schemaJson) })),
+    messages: messages.map((message) => fromMessage(message, choice, images)),
+  }
+}
+
+async function confine(ctx, { session, policy, argv }) {
+  const mode = nameOf('SANDBOX_MODE', policy.mode)
+  if (mode === 'danger-full-access') throw new AllyError('INVALID_ARGUMENT', 'NO_WRAPPER', `${mode} has no sandbox.`)
+  const confined = await ctx.sandbox.confine(argv, { mode, workspaceRoot: policy.workspace, sessionId: session })
+  return { argv: confined.argv, dshHome: resolveDshHome() }
+}

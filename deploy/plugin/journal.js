@@ -1,0 +1,52 @@
+// Reads from DSH's log which turn each message belongs to, and which harness ran each turn.
+import { OWN_HARNESS, toStatus } from './convert.js'
+import { appendPluginRecord } from './dsh.js'
+
+// Kept in DSH's log, not in our store, so that a fork inherits it and no eviction loses it.
+const TURN_RECORD = 'plugin:harness-ally/turn'
+
+const journals = new WeakMap()
+
+export class Journal {
+  /** `TurnInfo`s, oldest first. */
+  turns = []
+  /** `{turn, step}` by message id. */
+  positions = new Map()
+  /** Ally has had a hand in this session. */
+  ours = false
+  /** Where the session is now. */
+  position = { turn: 0, step: 0 }
+  #read = 0
+
+  /** The journal of a live session, brought up to date. */
+  static of(session) {
+    if (!journals.has(session)) journals.set(session, new Journal())
+    const journal = journals.get(session)
+    return journal.add(session.snapshotEvents(journal.#read))
+  }
+
+  static record(session, turn, harness) {
+    appendPluginRecord(session, TURN_RECORD, { turn, harness, session: session.id })
+  }
+
+  add(events) {
+    for (const { type, data } of events) {
+      const current = this.turns.at(-1)
+      if (type === 'turn/start') {
+        this.turns.push({ turn: data.turn, harness: OWN_HARNESS })
+        this.position = { turn: data.turn, step: 0 }
+      } else if (type === 'step/start') this.position = data
+      else if (type === 'turn/end') current.status = toStatus(data.reason)
+      else if (type === TURN_RECORD) {
+        Object.assign(current, data)
+        this.ours = true
+      } else {
+        // DSH records a message again when it prunes it, which must not move it to a later turn.
+        const id = type === 'user/message' ? data.id : data?.message?.id
+        if (id && !this.positions.has(id)) this.positions.set(id, this.position)
+      }
+    }
+    this.#read += events.length
+    return this
+  }
+}

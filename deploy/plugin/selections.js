@@ -1,0 +1,47 @@
+// A copy of each session's selection, so that DSH's own harness works while our services are down.
+import { OWN_HARNESS } from './convert.js'
+import { Journal } from './journal.js'
+import { AllyError } from './rpc.js'
+
+export const PRESET = 'harness-ally'
+
+export class Selections {
+  #ctx
+  #rpc
+  #copies = new Map()
+
+  constructor(ctx, rpc) {
+    this.#ctx = ctx
+    this.#rpc = rpc
+  }
+
+  /** Whether we act in this session at all. A sub-agent of DSH's is always DSH's own. */
+  covers(session) {
+    if (session.header.origin === 'subagent') return false
+    const preset = this.#ctx.sessionProjections.stateOf(session, 'agentPreset')
+    return preset ? preset === PRESET : this.#copies.has(session.id) || Journal.of(session).ours
+  }
+
+  /** Throws if it cannot be known: DSH must never answer in another harness's place. */
+  async get(session) {
+    if (!this.#copies.has(session.id)) {
+      const stored = await this.#rpc.ask('Lanes', 'GetSelection', { session: session.id })
+      // A fork has no selection of its own, and goes on as its last turn did.
+      const inherited = Journal.of(session).turns.findLast((turn) => turn.session)?.harness
+      if (!this.#copies.has(session.id)) this.#copies.set(session.id, stored.harness || inherited || OWN_HARNESS)
+    }
+    return this.#copies.get(session.id)
+  }
+
+  async set(id, harness) {
+    if (this.#ctx.agents.get(id)?.status === 'running') {
+      throw new AllyError('FAILED_PRECONDITION', 'TURN_RUNNING', 'A turn is running. Wait for it or stop it, then switch.')
+    }
+    try {
+      await this.#rpc.ask('Router', 'Select', { session: id, harness })
+    } catch (error) {
+      if (harness !== OWN_HARNESS) throw error
+    }
+    this.#copies.set(id, harness)
+  }
+}

@@ -1,0 +1,41 @@
+"""Runs the services until stdin closes. Prints `healthy` on stdout once they all are."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+
+import structlog
+
+from ..common.home import Home
+from ..common.logs import start_logging
+from ..common.run import SERVICES, Run
+from ..common.service import dismissal, run_loop
+from .keeper import Keeper
+
+
+async def supervise(run: Run) -> None:
+    keepers = [Keeper(run, service) for service in SERVICES]
+    tasks = [asyncio.create_task(keeper.keep_alive()) for keeper in keepers]
+    tasks.append(asyncio.create_task(announce(keepers)))
+    try:
+        await dismissal()
+    finally:
+        for task in tasks:
+            task.cancel()
+        # The router goes first: it needs the others to park its lanes.
+        router, *others = keepers
+        await router.stop()
+        await asyncio.gather(*(keeper.stop() for keeper in others))
+        shutil.rmtree(run.folder, ignore_errors=True)
+
+
+async def announce(keepers: list[Keeper]) -> None:
+    for keeper in keepers:
+        await keeper.healthy.wait()
+    structlog.get_logger().info("all services are healthy")
+    with suppress(BrokenPipeError):
+        print("healthy", flush=True)
+
+
+start_logging(Home.locate(), "supervisor")
+run_loop(supervise(Run.inherit()))

@@ -1,0 +1,162 @@
+"""Starts the services and the embedded DSH, side by side, and takes them down again."""
+
+import asyncio
+import json
+import os
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from deepseek_harness_runtime import bundled_runtime_path
+
+from ally_protos.v1.cli_manager_pb2 import PrepareHostRequest
+from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
+from ally_protos.v1.console_pb2_grpc import ConsoleStub
+from ally_protos.v1.lanes_pb2_grpc import LanesStub
+from ally_protos.v1.router_pb2_grpc import RouterStub
+
+from ..common.children import dismiss
+from ..common.errors import Refused, Unavailable
+from ..common.home import Home, package_folder
+from ..common.peer import Peer
+from ..common.run import Run
+from ..common.settings import load_settings
+
+BOOT_SECONDS = 60
+
+Row = dict[str, Any]
+"""One row of a DSH configuration patch."""
+
+# DSH_TELEMETRY_DISABLED leaves these two on, and they ride inside model requests.
+NO_TELEMETRY: list[Row] = [
+    {"id": "session-log-deepseek", "config": {"enabled": False}},
+    {"id": "plugin-package-inventory-deepseek", "config": {"enabled": False}},
+]
+
+
+class Services:
+    def __init__(self, home: Home, run: Run, supervisor: Process) -> None:
+        self.run = run
+        self.lanes = Peer(run, "lanes", LanesStub, BOOT_SECONDS)
+        self.cli_manager = Peer(run, "cli_manager", CliManagerStub, BOOT_SECONDS)
+        self.router = Peer(run, "router", RouterStub, BOOT_SECONDS)
+        self._home = home
+        self._supervisor = supervisor
+        assert supervisor.stdout
+        self._announcement = asyncio.create_task(supervisor.stdout.readline())
+
+    async def healthy(self) -> None:
+        await asyncio.wait([self._announcement], timeout=BOOT_SECONDS)
+        if not (self._announcement.done() and self._announcement.result()):
+            raise Unavailable(
+                "SERVICE_DOWN",
+                f"Ally's services did not start. The cause is in {self._home.logs}/supervisor.log.",
+            )
+
+    async def wait(self) -> None:
+        await self._supervisor.wait()
+
+
+@asynccontextmanager
+async def services(home: Home) -> AsyncIterator[Services]:
+    load_settings(home)
+    try:
+        run = Run.create(home)
+    except OSError as error:
+        remedy = "Mend that, or set ALLY_HOME to a folder that you can write."
+        raise Refused("BAD_HOME", f"Cannot write {home.root}: {error.strerror}. {remedy}") from None
+    supervisor = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-m", "ally.supervisor"),
+        env=_environment(home, run),
+        cwd=home.root,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield Services(home, run, supervisor)
+    finally:
+        await dismiss(supervisor, grace=20)
+
+
+@asynccontextmanager
+async def embedded_dsh(
+    home: Home, services: Services, progress: Callable[[str], None]
+) -> AsyncIterator[Peer[ConsoleStub]]:
+    async with running_dsh(home, services, progress, ["--profile", "sdk"], []):
+        yield Peer(services.run, "host", ConsoleStub)
+
+
+@asynccontextmanager
+async def running_dsh(
+    home: Home,
+    services: Services,
+    progress: Callable[[str], None],
+    arguments: Sequence[str],
+    rows: Sequence[Row],
+) -> AsyncIterator[Process]:
+    """Yields DSH once our plugin has answered from inside it and the services are healthy."""
+
+    async def prepare() -> None:
+        await services.healthy()
+        async with services.cli_manager() as cli_manager:
+            async for step in cli_manager.PrepareHost(PrepareHostRequest()):
+                progress(step.message)
+
+    if not home.plugin_modules.exists():
+        await prepare()
+    run = services.run
+    patch, output = run.folder / "dsh.json", run.folder / "dsh.out"
+    patch.write_text(json.dumps([*NO_TELEMETRY, *rows, plugin_row(home)]))
+    home.dsh.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with output.open("w") as stderr:
+        dsh = await asyncio.create_subprocess_exec(
+            *(bundled_runtime_path(), *arguments, "--patch", patch),
+            env=_environment(home, run),
+            # DSH obeys a .env file where it starts, so that must not be a repository.
+            cwd=home.dsh,
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+    try:
+        await prepare()
+        await _handshake(run, dsh, output.read_text)
+        yield dsh
+    finally:
+        await dismiss(dsh, grace=5)
+
+
+def plugin_row(home: Home) -> Row:
+    config = {"modules": str(home.plugin_modules), "protos": str(package_folder("ally_protos"))}
+    entry = package_folder("ally_plugin") / "index.js"
+    return {"insert": [{"id": "harness-ally", "name": str(entry), "config": config}]}
+
+
+async def _handshake(run: Run, dsh: Process, output: Callable[[], str]) -> None:
+    """DSH only warns about a plugin that fails to load, and would then answer turns itself."""
+    deadline = asyncio.get_running_loop().time() + BOOT_SECONDS
+    while not run.find("host"):
+        refused = "\nharness-ally (" in output()
+        if refused or dsh.returncode is not None or asyncio.get_running_loop().time() > deadline:
+            said = [line for line in output().splitlines() if not line.lstrip().startswith("at ")]
+            raise Unavailable(
+                "HOST_DOWN", "DSH did not start with Ally's plugin:\n" + "\n".join(said[-12:])
+            )
+        await asyncio.sleep(0.005)
+
+
+def _environment(home: Home, run: Run) -> dict[str, str]:
+    return {
+        **os.environ,
+        **run.environment(),
+        "ALLY_HOME": str(home.root),
+        "ALLY_TOOLS": str(home.tools),
+        "DSH_HOME": str(home.dsh),
+        "DSH_TELEMETRY_DISABLED": "1",
+        "PATH": os.pathsep.join([*os.get_exec_path(), str(home.tools_bin)]),
+    }

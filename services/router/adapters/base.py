@@ -77,6 +77,10 @@ class Listener:
 class UnknownNativeSession(AllyError):
     """The CLI no longer has the session that it was asked to resume."""
 
+    @classmethod
+    def of(cls, harness: Harness) -> "UnknownNativeSession":
+        return cls("NATIVE_SESSION_GONE", f"{harness.name} no longer has this session.")
+
 
 class Adapter(Protocol):
     """One CLI process with one native session, which takes many prompts, one at a time.

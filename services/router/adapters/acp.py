@@ -1,0 +1,100 @@
+"""Any agent that speaks the Agent Client Protocol, version 1."""
+
+import itertools
+from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+
+from .acp_events import AcpEvents, ending_of
+from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
+from .driver import Turn
+from .jsonrpc import Rejected, RpcDriver
+from .lines import Json
+
+CAPABILITIES = {
+    "fs": {"readTextFile": False, "writeTextFile": False},
+    "terminal": False,
+    "session": {"notices": {}},  # Otherwise notices arrive as if the model had said them.
+}
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+
+class AcpAdapter(RpcDriver[AcpEvents]):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._session = ""
+        self._prompts = itertools.count(1)
+
+    async def open(self, native_id: str | None) -> str:
+        await self._process.start(self._setup.launch.argv)
+        agent = await self._call(
+            "initialize", {"protocolVersion": 1, "clientCapabilities": CAPABILITIES}
+        )
+        place = {"cwd": str(self._setup.cwd), "mcpServers": []}
+        if native_id:
+            await self._restore(
+                agent.get("agentCapabilities", {}), {"sessionId": native_id, **place}
+            )
+        self._session = native_id or (await self._call("session/new", place))["sessionId"]
+        for option, value in self._setup.harness.session_options.items():
+            await self._call(
+                "session/set_config_option",
+                {"sessionId": self._session, "configId": option, "value": value},
+            )
+        return self._session
+
+    async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
+        with self._begin(listener, AcpEvents(listener, str(next(self._prompts)))) as turn:
+            self._request(
+                "session/prompt",
+                {"sessionId": self._session, "prompt": _blocks(prompt)},
+                lambda response: turn.end(ending_of(response)),
+            )
+            return await self._process.until(turn.ending)
+
+    async def steer(self, prompt: Prompt) -> bool:
+        return False  # The protocol has no way to add to a running prompt.
+
+    async def interrupt(self) -> None:
+        if turn := self._turn:
+            turn.interrupted = True
+            self._notify("session/cancel", {"sessionId": self._session})
+            turn.drop_questions()
+
+    async def _restore(self, capabilities: Json, params: Json) -> None:
+        """A load replays the history, which is dropped because no prompt is running."""
+        resumes = capabilities.get("sessionCapabilities", {}).get("resume") is not None
+        try:
+            await self._call("session/resume" if resumes else "session/load", params)
+        except Rejected:
+            # ACP has no code for an unknown session, and a fresh one mends any other cause too.
+            raise UnknownNativeSession.of(self._setup.harness) from None
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if self._turn and method == "session/update" and params["sessionId"] == self._session:
+            self._turn.events.feed(params["update"])
+
+    def _on_request(self, method: str, params: Json, reply: Callable[[Json], None]) -> bool:
+        if method != "session/request_permission":
+            return False
+        self._serve(partial(_permit, params), CANCELLED, reply)
+        return True
+
+
+def _blocks(prompt: Prompt) -> list[Json]:
+    images = [
+        {"type": "image", "mimeType": image.media_type, "data": b64encode(image.data).decode()}
+        for image in prompt.images
+    ]
+    text = f"Message: {prompt.text}" if prompt.text.lstrip().startswith("/") else prompt.text
+    return [{"type": "text", "text": text}, *images]
+
+
+async def _permit(params: Json, turn: Turn[AcpEvents]) -> Json:
+    call = turn.events.track(params["toolCall"])
+    call.declined = not await turn.listener.approve(call.describe(), call.name.startswith("mcp__"))
+    wanted = "reject_once" if call.declined else "allow_once"
+    for option in params["options"]:
+        if option["kind"] == wanted:
+            return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+    return CANCELLED

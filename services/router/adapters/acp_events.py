@@ -1,0 +1,109 @@
+"""Reads the session updates of one ACP prompt. No I/O."""
+
+import re
+from dataclasses import dataclass, field
+
+from ally_protos.v1.turn_pb2 import (
+    OUTCOME_DECLINED,
+    OUTCOME_FAILED,
+    OUTCOME_RUNNING,
+    OUTCOME_SUCCEEDED,
+    STATUS_ABORTED,
+    STATUS_COMPLETED,
+    STATUS_ERROR,
+    Activity,
+)
+
+from .base import Ending, Listener
+from .lines import Json
+
+KINDS = {
+    "execute": Activity.KIND_COMMAND,
+    "edit": Activity.KIND_EDIT,
+    "delete": Activity.KIND_EDIT,
+    "move": Activity.KIND_EDIT,
+    "read": Activity.KIND_READ,
+    "search": Activity.KIND_READ,
+}
+OUTCOMES = {"completed": OUTCOME_SUCCEEDED, "failed": OUTCOME_FAILED}
+SUBJECT_KEYS = (
+    "command",
+    "pattern",
+    "path",
+    "filePath",
+    "file_path",
+    "url",
+    "skill",
+    "description",
+)
+EXIT_CODE = re.compile(r"exit code:? (\d{1,9})\W*$", re.IGNORECASE)
+
+
+@dataclass
+class ToolCall:
+    """ACP reports a call in pieces, each of which replaces the fields that it names."""
+
+    name: str
+    """The first title. Later ones are sentences."""
+    fields: Json = field(default_factory=dict)
+    declined: bool = False
+    reported: Activity | None = None
+
+    def describe(self) -> Activity:
+        fields = self.fields
+        kind = KINDS.get(fields.get("kind", ""), Activity.KIND_OTHER)
+        arguments = raw if isinstance(raw := fields.get("rawInput"), dict) else {}
+        named = [arguments[key] for key in SUBJECT_KEYS if isinstance(arguments.get(key), str)]
+        located = [location["path"] for location in fields.get("locations", ())]
+        activity = Activity(id=fields["toolCallId"], kind=kind, tool=self.name)
+        if kind == Activity.KIND_EDIT:
+            activity.paths.extend(located or named[:1])
+            activity.subject = ", ".join(activity.paths)
+        else:
+            activity.subject = next(iter(named + located), "")
+        activity.outcome = OUTCOMES.get(fields.get("status", ""), OUTCOME_RUNNING)
+        if activity.outcome and self.declined:
+            activity.outcome = OUTCOME_DECLINED
+        elif activity.outcome == OUTCOME_FAILED and kind == Activity.KIND_COMMAND:
+            if code := EXIT_CODE.search(str(fields.get("rawOutput"))[-100:]):
+                activity.exit_code = int(code[1])
+        return activity
+
+
+class AcpEvents:
+    def __init__(self, listener: Listener, prefix: str) -> None:
+        self._listener = listener
+        self._prefix = prefix
+        self._calls: dict[str, ToolCall] = {}
+
+    def feed(self, update: Json) -> None:
+        match update["sessionUpdate"], update.get("content"):
+            case "agent_message_chunk", {"text": str(text)} if update.get("messageId"):
+                self._listener.text(
+                    f"{self._prefix}:{len(self._calls)}:{update['messageId']}", text
+                )
+            case "agent_thought_chunk", {"text": str(text)} if text:
+                self._listener.thinking(text)
+            case "tool_call" | "tool_call_update", _:
+                self.track(update)
+
+    def track(self, update: Json) -> ToolCall:
+        call = self._calls.setdefault(update["toolCallId"], ToolCall(update.get("title") or "tool"))
+        call.fields.update({key: value for key, value in update.items() if value is not None})
+        activity = call.describe()
+        known = activity.subject or activity.outcome or call.fields.get("rawInput")
+        if known and (not call.reported or call.reported.outcome != activity.outcome):
+            call.reported = activity
+            self._listener.activity(activity)
+        return call
+
+
+def ending_of(response: Json) -> Ending:
+    if error := response.get("error"):
+        return Ending(STATUS_ERROR, str(error.get("message", "")))
+    match reason := response["result"]["stopReason"]:
+        case "end_turn":
+            return Ending(STATUS_COMPLETED)
+        case "cancelled":
+            return Ending(STATUS_ABORTED)
+    return Ending(STATUS_ERROR, f"The agent stopped early ({reason}).")

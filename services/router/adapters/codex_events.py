@@ -1,0 +1,95 @@
+"""Reads the notifications of one Codex turn. No I/O."""
+
+import shlex
+
+from ally_protos.v1.turn_pb2 import (
+    OUTCOME_DECLINED,
+    OUTCOME_FAILED,
+    OUTCOME_RUNNING,
+    OUTCOME_SUCCEEDED,
+    STATUS_ABORTED,
+    STATUS_COMPLETED,
+    STATUS_ERROR,
+    Activity,
+)
+
+from .base import Ending, Listener
+from .lines import Json
+
+OUTCOMES = {"declined": OUTCOME_DECLINED, "failed": OUTCOME_FAILED}
+
+
+class CodexEvents:
+    def __init__(self, listener: Listener, thread: str) -> None:
+        self._listener = listener
+        self._thread = thread
+        self.running: dict[str, Activity] = {}
+
+    def feed(self, method: str, params: Json) -> None:
+        """Sub-agents have threads of their own. Their tools count; their words do not."""
+        main_thread = params.get("threadId") == self._thread
+        match method, params.get("item"):
+            case "item/agentMessage/delta", _ if main_thread:
+                self._listener.text(f"{params['turnId']}:{params['itemId']}", params["delta"])
+            case "item/completed", {"type": "agentMessage"} as item if main_thread:
+                self._listener.settle(f"{params['turnId']}:{item['id']}", item["text"])
+            case "item/started", {"type": "reasoning"} if main_thread:
+                self._listener.thinking("")
+            case "item/started", item if activity := describe(item):
+                self.running[activity.id] = activity
+                self._listener.activity(activity)
+            case "item/completed", item if item["id"] in self.running:
+                del self.running[item["id"]]
+                self._finish(item)
+
+    def _finish(self, item: Json) -> None:
+        activity = describe(item)
+        assert activity
+        activity.outcome = OUTCOMES.get(item.get("status", ""), OUTCOME_SUCCEEDED)
+        if item.get("exitCode") is not None and activity.outcome != OUTCOME_DECLINED:
+            activity.exit_code = item["exitCode"]
+        self._listener.activity(activity)
+
+
+def describe(item: Json) -> Activity | None:
+    """None for an item that is not the use of a tool."""
+    activity = Activity(id=item["id"], outcome=OUTCOME_RUNNING)
+    match item["type"]:
+        case "commandExecution":
+            activity.kind, activity.tool = Activity.KIND_COMMAND, "exec_command"
+            activity.subject = without_shell(item["command"])
+        case "fileChange":
+            activity.kind, activity.tool = Activity.KIND_EDIT, "apply_patch"
+            for change in item["changes"]:
+                activity.paths.extend(
+                    filter(None, (change["path"], change["kind"].get("move_path")))
+                )
+            activity.subject = ", ".join(activity.paths)
+        case "imageView":
+            activity.kind, activity.tool = Activity.KIND_READ, "view_image"
+            activity.subject = item["path"]
+        case "mcpToolCall":
+            activity.tool = f"mcp__{item['server']}__{item['tool']}"
+        case "collabAgentToolCall" | "dynamicToolCall":
+            activity.tool = item["tool"]
+        case _:
+            return None
+    return activity
+
+
+def without_shell(command: str) -> str:
+    """The command as the model wrote it. Codex reports it as `/bin/bash -lc 'COMMAND'`."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    return words[2] if len(words) == 3 and words[1] in ("-lc", "-c") else command
+
+
+def ending_of(turn: Json) -> Ending:
+    match turn["status"]:
+        case "completed":
+            return Ending(STATUS_COMPLETED)
+        case "interrupted":
+            return Ending(STATUS_ABORTED)
+    return Ending(STATUS_ERROR, (turn.get("error") or {}).get("message", ""))

@@ -1,0 +1,109 @@
+"""What every adapter is built on: a process, the prompt that is running, and open questions."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from .base import Ending, Listener, Setup
+from .lines import Json
+from .process import Process
+
+Events = TypeVar("Events")
+
+
+class Turn(Generic[Events]):
+    """One prompt, from the moment it is sent until the CLI reports its end."""
+
+    def __init__(self, listener: Listener, events: Events) -> None:
+        self.listener = listener
+        self.events = events
+        self.ending: asyncio.Future[Ending] = asyncio.Future()
+        self.interrupted = False
+        self.unread: dict[str, asyncio.Future[bool]] = {}
+        """Steering messages by id, each waiting to learn whether the agent read it."""
+        self._context = contextvars.copy_context()
+        self._questions: set[asyncio.Task[Json]] = set()
+
+    def end(self, ending: Ending) -> None:
+        if not self.ending.done():
+            self.ending.set_result(ending)
+
+    def expect_reading(self, message_id: str) -> asyncio.Future[bool]:
+        return self.unread.setdefault(message_id, asyncio.Future())
+
+    def settle_reading(self, message_id: str, read: bool) -> None:
+        if waiting := self.unread.pop(message_id, None):
+            waiting.set_result(read)
+
+    def ask(self, question: Coroutine[Any, Any, Json]) -> asyncio.Task[Json]:
+        """Runs a question beside the CLI's output, which must go on being read."""
+        task = asyncio.create_task(question, context=self._context.copy())
+        self._questions.add(task)
+        task.add_done_callback(self._questions.discard)
+        return task
+
+    def drop_questions(self) -> None:
+        for question in self._questions:
+            question.cancel()
+
+
+class Driver(Generic[Events]):
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._process = Process(setup, self._receive, self._heard)
+        self._running: Turn[Events] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self._process.alive
+
+    async def close(self, grace: float) -> bool:
+        return await self._process.close(grace)
+
+    def _receive(self, message: Json) -> None:
+        raise NotImplementedError
+
+    @property
+    def _turn(self) -> Turn[Events] | None:
+        """None from the very line that ends a prompt, so that nothing after it is passed on."""
+        return self._running if self._running and not self._running.ending.done() else None
+
+    def _heard(self) -> None:
+        if self._turn:
+            self._turn.listener.heard()
+
+    @contextmanager
+    def _begin(self, listener: Listener, events: Events) -> Iterator[Turn[Events]]:
+        assert not self._running, "one prompt at a time"
+        self._running = turn = Turn(listener, events)
+        try:
+            yield turn
+        finally:
+            self._running = None
+            turn.drop_questions()
+            for message_id in list(turn.unread):
+                turn.settle_reading(message_id, False)
+
+    def _serve(
+        self,
+        answer: Callable[[Turn[Events]], Coroutine[Any, Any, Json]],
+        refusal: Json,
+        reply: Callable[[Json], None],
+    ) -> None:
+        """Replies to a request of the CLI exactly once: with `refusal` if nobody can answer."""
+        turn = self._turn
+        if not turn or turn.interrupted:
+            reply(refusal)
+            return
+
+        def finish(task: asyncio.Task[Json]) -> None:
+            if task.cancelled():
+                reply(refusal)
+            elif isinstance(error := task.exception(), Exception):
+                self._process.fail(self._process.explain(error))
+            else:
+                reply(task.result())
+
+        turn.ask(answer(turn)).add_done_callback(finish)

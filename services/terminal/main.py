@@ -1,0 +1,176 @@
+"""The command line of `ally`. A command imports its work when it runs, so that help is instant."""
+
+import os
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .options import MODES, Choices
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+HARNESSES = ("dsh", "claude-code", "codex", "kimi-code")
+
+Harness = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help=f"What runs the turn: {', '.join(HARNESSES)}.",
+        autocompletion=lambda: HARNESSES,
+    ),
+]
+Session = Annotated[str, Option(metavar="ID", help="Continue this session.")]
+Provider = Annotated[str, Option(metavar="NAME", help="A provider that is configured in DSH.")]
+Model = Annotated[str, Option(metavar="NAME", help="One of the provider's models.")]
+Effort = Annotated[str, Option(metavar="LEVEL", help="The model's reasoning effort.")]
+Cwd = Annotated[str, Option(metavar="DIR", help="The workspace. Default: this folder.")]
+Mode = Annotated[
+    str,
+    Option(
+        "--mode",
+        metavar="MODE",
+        help=f"The sandbox: {', '.join(MODES)}.",
+        autocompletion=lambda: MODES,
+    ),
+]
+Images = Annotated[
+    list[str] | None,
+    Option("--image", metavar="FILE", help="Attach a PNG, JPEG, GIF or WebP. Repeatable."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on each line.")]
+
+
+def print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"ally {version('harness-ally')}")
+        raise typer.Exit
+
+
+@app.callback()
+def ally(
+    version: Annotated[
+        bool, Option("--version", help="Show the version.", callback=print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """One conversation in DeepSeek Harness, with each turn run by the coding agent you choose."""
+
+
+@app.command()
+def run(
+    prompt: Annotated[
+        list[str] | None, Argument(metavar="PROMPT", help="What to do. - reads it from stdin.")
+    ] = None,
+    harness: Harness = "",
+    session: Session = "",
+    provider: Provider = "",
+    model: Model = "",
+    effort: Effort = "",
+    cwd: Cwd = "",
+    mode: Mode = "",
+    images: Images = None,
+    as_json: Json = False,
+) -> None:
+    """Run one turn, and stream it."""
+    from .command import execute
+    from .one_turn import run
+
+    choices = Choices(harness, provider, model, effort, mode, session, cwd)
+    execute(run, choices, " ".join(prompt or []), images or [], as_json=as_json)
+
+
+@app.command()
+def chat(
+    harness: Harness = "",
+    session: Session = "",
+    provider: Provider = "",
+    model: Model = "",
+    effort: Effort = "",
+    cwd: Cwd = "",
+    mode: Mode = "",
+    images: Images = None,
+    as_json: Json = False,
+) -> None:
+    """Hold a conversation, changing harness or model as you go.
+
+    With --json, each line of stdin is an object such as {"prompt": "...", "harness": "codex"}.
+    """
+    from .chat import chat
+    from .command import execute
+
+    choices = Choices(harness, provider, model, effort, mode, session, cwd)
+    execute(chat, choices, images or [], as_json=as_json)
+
+
+@app.command()
+def serve() -> None:
+    """Run the services alone, for a host started separately."""
+    parent = os.getppid()  # Before the slow imports, during which it may already go.
+    from .command import execute
+    from .upkeep import serve
+
+    execute(serve, parent)
+
+
+@app.command()
+def install(
+    harnesses: Annotated[
+        list[str],
+        Argument(metavar="HARNESS...", help=", ".join(HARNESSES), autocompletion=lambda: HARNESSES),
+    ],
+) -> None:
+    """Install the tested version of each harness."""
+    from .command import execute
+    from .upkeep import install
+
+    execute(install, harnesses)
+
+
+@app.command()
+def trust(
+    folder: Annotated[str, Argument(metavar="[DIR]", help="Covers all below it, too.")] = ".",
+    revoke: Annotated[bool, Option("--revoke", help="Take the trust back.")] = False,
+) -> None:
+    """Let a repository's own hooks and MCP commands run."""
+    from .command import execute
+    from .upkeep import trust
+
+    execute(trust, folder, not revoke)
+
+
+@app.command()
+def sessions(
+    limit: Annotated[int, Option(metavar="N", min=1, max=10**6, help="How many to list.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List past sessions, newest first."""
+    from .command import execute
+    from .reports import sessions
+
+    execute(sessions, limit, as_json=as_json)
+
+
+@app.command()
+def usage(
+    session: Annotated[str, Option(metavar="ID", help="Only this session.")] = "",
+    since: Annotated[str, Option(metavar="WHEN", help="Such as 24h, 7d or 2027-01-31.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Show tokens and cache hit rate by harness and model."""
+    from .command import execute
+    from .reports import usage
+
+    execute(usage, session, since, as_json=as_json)
+
+
+def main() -> None:
+    # gRPC's C core would otherwise print on stderr when a peer shuts down.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    app(prog_name="ally")

@@ -1,0 +1,18 @@
+"""What the user may choose for a session. `ally --help` imports this, so it stays light."""
+
+from typing import NamedTuple
+
+DSH = "dsh"
+MODES = ("read-only", "workspace-write", "danger-full-access")
+
+
+class Choices(NamedTuple):
+    """As the user typed them. An empty one keeps the session's value, or takes the default."""
+
+    harness: str = ""
+    provider: str = ""
+    model: str = ""
+    effort: str = ""
+    mode: str = ""
+    session: str = ""
+    cwd: str = ""

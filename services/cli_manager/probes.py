@@ -1,0 +1,79 @@
+"""Asks a program for its version, once for each build of it."""
+
+import json
+import os
+import secrets
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from ..common.processes import MARK, kill_marked
+
+
+class Probes:
+    def __init__(self, cache: Path, path: Sequence[Path], timeout: float = 10) -> None:
+        self._cache = cache
+        self._path = path
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        # A failure may be the machine's and not the program's, so it is never written down.
+        self._failed: set[tuple[Path, str]] = set()
+
+    def version_text(self, program: Path) -> str | None:
+        """What `program --version` prints, or None if it fails or hangs."""
+        status = program.stat()
+        build = f"{status.st_size}-{status.st_mtime_ns}"
+        with self._lock:
+            answers = self._load()
+            known_build, answer = answers.get(str(program), ("", ""))
+            if known_build == build:
+                return answer
+            if (program, build) in self._failed or (text := self._ask(program)) is None:
+                self._failed.add((program, build))
+                return None
+            self._save({**answers, str(program): (build, text)})
+            return text
+
+    def _ask(self, program: Path) -> str | None:
+        mark = f"probe-{secrets.token_hex(8)}"
+        with TemporaryDirectory(ignore_cleanup_errors=True) as home:
+            environment = {
+                **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), home),
+                "PATH": os.pathsep.join(map(str, self._path)),
+                "SYSTEMROOT": os.environ.get("SYSTEMROOT", ""),
+                MARK: mark,
+            }
+            # A file, because a pipe stays open for as long as any grandchild lives.
+            with Path(home, "answer").open("w+", errors="replace") as answer:
+                try:
+                    subprocess.run(
+                        [program, "--version"],
+                        cwd=home,
+                        env=environment,
+                        stdin=subprocess.DEVNULL,
+                        stdout=answer,
+                        stderr=subprocess.DEVNULL,
+                        timeout=self._timeout,
+                        check=True,
+                    )
+                except (OSError, subprocess.SubprocessError):
+                    return None
+                finally:
+                    kill_marked(mark)
+                answer.seek(0)
+                return answer.read(500).strip()
+
+    def _load(self) -> dict[str, tuple[str, str]]:
+        try:
+            return msgspec.json.decode(self._cache.read_bytes(), type=dict[str, tuple[str, str]])
+        except (OSError, msgspec.DecodeError):
+            return {}
+
+    def _save(self, answers: dict[str, tuple[str, str]]) -> None:
+        with suppress(OSError):  # A lost or torn cache only costs another probe.
+            self._cache.write_text(json.dumps(answers))

@@ -1,0 +1,116 @@
+"""The CliManager service: messages in, messages out."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+
+from ally_protos.v1 import cli_manager_pb2 as pb
+from ally_protos.v1.cli_manager_pb2_grpc import CliManagerServicer, add_CliManagerServicer_to_server
+
+from ..common.errors import Refused
+from ..common.home import Home
+from ..common.server import Context, Register
+from ..common.service import Environment
+from .catalog import Catalog
+from .description import Description
+from .installer import carry_out
+from .machine import Machine, Survey, titles
+from .placeholders import NAMES, render
+
+
+@asynccontextmanager
+async def service(environment: Environment) -> AsyncIterator[Register]:
+    yield partial(add_CliManagerServicer_to_server, CliManager(environment.home))
+
+
+class CliManager(CliManagerServicer):
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._machine = Machine(home, os.get_exec_path())
+
+    async def ListHarnesses(
+        self, request: pb.ListHarnessesRequest, context: Context
+    ) -> pb.ListHarnessesResponse:
+        catalog = self._catalog()
+        response = pb.ListHarnessesResponse(problems=catalog.problems.values())
+        for harness, description in catalog.descriptions.items():
+            survey = await asyncio.to_thread(self._machine.survey, harness, description)
+            response.entries.add(harness=_harness(harness, description), program=_program(survey))
+        return response
+
+    async def GetHarness(self, request: pb.HarnessRef, context: Context) -> pb.Harness:
+        return _harness(request.id, self._catalog().get(request.id))
+
+    async def GetLaunch(self, request: pb.GetLaunchRequest, context: Context) -> pb.Launch:
+        catalog = self._catalog()
+        description = catalog.get(request.harness)
+        survey = await asyncio.to_thread(self._machine.survey, request.harness, description)
+        if survey.lacking or not survey.program:
+            raise _not_installed(request.harness, description, survey)
+        values = {name: str(getattr(request, name)) for name in NAMES if name != "tools"}
+        values["tools"] = str(self._home.tools)
+        program = [str(path) for path in (survey.node, survey.program.path) if path]
+        return pb.Launch(
+            program=_program(survey),
+            argv=[*program, *(render(arg, values) for arg in description.args)],
+            program_length=len(program),
+            env={name: render(value, values) for name, value in description.env.items()},
+            files={name: render(text, values) for name, text in description.files.items()},
+            vendor_variables=catalog.vendor_variables,
+        )
+
+    async def Install(
+        self, request: pb.InstallRequest, context: Context
+    ) -> AsyncIterator[pb.Progress]:
+        description = self._catalog().get(request.harness)
+        plan = await asyncio.to_thread(
+            self._machine.plan_install, request.harness, description, request.only_if_missing
+        )
+        async with aclosing(carry_out(self._home, plan)) as lines:
+            async for line in lines:
+                yield pb.Progress(message=line)
+
+    async def PrepareHost(
+        self, request: pb.PrepareHostRequest, context: Context
+    ) -> AsyncIterator[pb.Progress]:
+        plan = await asyncio.to_thread(self._machine.plan_host)
+        async with aclosing(carry_out(self._home, plan)) as lines:
+            async for line in lines:
+                yield pb.Progress(message=line)
+
+    def _catalog(self) -> Catalog:
+        return Catalog.load(self._home.harnesses)
+
+
+def _harness(harness: str, description: Description) -> pb.Harness:
+    return pb.Harness(
+        id=harness,
+        name=description.name,
+        protocol=description.protocol,
+        wire=description.wire,
+        tested_version=description.program.tested,
+        needs_end_marker=description.needs_end_marker,
+        session_options=description.session_options,
+        project_commands=description.project_commands,
+    )
+
+
+def _program(survey: Survey) -> pb.Program:
+    if survey.lacking or not survey.program:
+        return pb.Program(source=pb.Program.SOURCE_MISSING, passed_over=survey.passed_over)
+    return pb.Program(
+        source=pb.Program.SOURCE_MANAGED if survey.program.managed else pb.Program.SOURCE_PATH,
+        version=survey.program.version,
+        path=str(survey.program.path),
+        passed_over=survey.passed_over,
+    )
+
+
+def _not_installed(harness: str, description: Description, survey: Survey) -> Refused:
+    if survey.program:
+        cause = f"needs {titles(survey.lacking)}"
+    else:
+        cause = "is not installed" + (f" ({survey.passed_over})" if survey.passed_over else "")
+    return Refused("NOT_INSTALLED", f"{description.name} {cause}. Run `ally install {harness}`.")

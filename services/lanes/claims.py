@@ -1,0 +1,85 @@
+"""Lanes: who holds each, its checkpoint, and eviction. The caller supplies the transaction."""
+
+import secrets
+from collections.abc import Callable
+from itertools import islice
+from sqlite3 import Connection
+
+from ally_protos.v1.lanes_pb2 import Checkpoint, Holder, Lane, LaneKey
+
+from ..common.errors import Conflict
+
+IsAlive = Callable[[Holder], bool]
+
+_THIS_KEY = "(session, harness, provider, model) = (?, ?, ?, ?)"
+_HELD = "(id, pid, started) = (?, ?, ?)"
+_TOUCH = "used = (SELECT max(used) + 1 FROM lanes)"
+
+
+def claim(db: Connection, key: LaneKey, holder: Holder, is_alive: IsAlive) -> Lane:
+    names = key.session, key.harness, key.provider, key.model
+    db.execute(
+        "INSERT OR IGNORE INTO lanes (id, session, harness, provider, model) VALUES (?,?,?,?,?)",
+        (secrets.token_hex(8), *names),
+    )
+    lane_id, revision, checkpoint, pid, started = db.execute(
+        f"SELECT id, revision, checkpoint, pid, started FROM lanes WHERE {_THIS_KEY}", names
+    ).fetchone()
+    if pid and (other := Holder(pid=pid, started=started)) != holder and is_alive(other):
+        raise Conflict(
+            "LANE_HELD",
+            f"Session {key.session} is open in another copy of Ally (process {pid}). "
+            "Close it there, then try again.",
+        )
+    db.execute(
+        f"UPDATE lanes SET pid = ?, started = ?, {_TOUCH} WHERE id = ?",
+        (holder.pid, holder.started, lane_id),
+    )
+    return Lane(
+        id=lane_id,
+        revision=revision,
+        checkpoint=None if checkpoint is None else Checkpoint.FromString(checkpoint),
+    )
+
+
+def update(
+    db: Connection, lane_id: str, holder: Holder, revision: int, checkpoint: Checkpoint
+) -> Lane:
+    held = lane_id, holder.pid, holder.started
+    if db.execute(f"SELECT revision FROM lanes WHERE {_HELD}", held).fetchone() != (revision,):
+        raise Conflict(
+            "LANE_CHANGED", "The lane has changed, or is no longer held by this process. Try again."
+        )
+    db.execute(
+        f"UPDATE lanes SET revision = revision + 1, checkpoint = ?, {_TOUCH} WHERE id = ?",
+        (checkpoint.SerializeToString(), lane_id),
+    )
+    return Lane(id=lane_id, revision=revision + 1, checkpoint=checkpoint)
+
+
+def release(db: Connection, lane_id: str, holder: Holder) -> None:
+    db.execute(
+        f"UPDATE lanes SET pid = NULL, started = NULL WHERE {_HELD}",
+        (lane_id, holder.pid, holder.started),
+    )
+
+
+def evict(db: Connection, keep: int, spared: str, is_alive: IsAlive) -> list[str]:
+    """Returns every evicted lane whose folder is not yet known to be gone."""
+    if (excess := db.execute("SELECT count(*) FROM lanes").fetchone()[0] - keep) > 0:
+        lanes = db.execute(
+            "SELECT id, pid, started FROM lanes WHERE id != ? ORDER BY used", (spared,)
+        ).fetchall()
+        unheld = (
+            (lane_id,)
+            for lane_id, pid, started in lanes
+            if not (pid and is_alive(Holder(pid=pid, started=started)))
+        )
+        victims = list(islice(unheld, excess))
+        db.executemany("DELETE FROM lanes WHERE id = ?", victims)
+        db.executemany("INSERT INTO evicted VALUES (?)", victims)
+    return [lane_id for (lane_id,) in db.execute("SELECT id FROM evicted")]
+
+
+def forget(db: Connection, lane_id: str) -> None:
+    db.execute("DELETE FROM evicted WHERE id = ?", (lane_id,))

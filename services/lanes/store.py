@@ -1,0 +1,118 @@
+"""All durable state, as a plain synchronous object. lanes.proto states each method's promise."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from sqlite3 import Connection
+
+from ally_protos.v1.lanes_pb2 import Checkpoint, Dispatch, GetUsageResponse, Holder, Lane, LaneKey
+
+from ..common.errors import AllyError, Invalid
+from ..common.home import Home
+from . import claims, dispatches, holders, trust
+from .database import Access, Database
+from .folders import delete_tree
+
+
+class Store:
+    """Any number of stores may share a home. Each serves one thread at a time."""
+
+    def __init__(
+        self,
+        home: Home,
+        *,
+        max_lanes: int = 200,
+        max_dispatches: int = 400,
+        is_alive: claims.IsAlive = holders.is_alive,
+        clock: Callable[[], float] = time.time,
+        patience: float = 5,
+    ) -> None:
+        self._folders = home.lanes
+        self._max_lanes = max_lanes
+        self._max_dispatches = max_dispatches
+        self._is_alive = is_alive
+        self._clock = clock
+        self._database = Database(home.store, patience)
+        self._transact = self._database.transact
+
+    def close(self) -> None:
+        self._database.close()
+
+    def get_selection(self, session: str) -> str:
+        query = "SELECT harness FROM selections WHERE session = ?"
+        row = self._transact(Access.READ, lambda db: db.execute(query, (session,)).fetchone())
+        return str(row[0]) if row else ""
+
+    def set_selection(self, session: str, harness: str) -> None:
+        _require(session=session)
+        statement = "REPLACE INTO selections VALUES (?, ?)"
+        self._transact(Access.WRITE, lambda db: db.execute(statement, (session, harness)))
+
+    def begin_dispatch(self, dispatch: Dispatch) -> str:
+        """Returns what the user has yet to be told about the store, if anything."""
+        _require(session=dispatch.session)
+
+        def begin(db: Connection) -> str:
+            dispatches.begin(db, dispatch, self._now_ms(), self._max_dispatches)
+            return _take_notices(db)
+
+        return self._transact(Access.WRITE, begin)
+
+    def end_dispatch(self, ending: Dispatch) -> Dispatch:
+        _require(status=ending.status)
+        return self._transact(Access.WRITE, lambda db: dispatches.end(db, ending, self._now_ms()))
+
+    def list_dispatches(self, session: str, from_turn: int = 0) -> list[Dispatch]:
+        return self._transact(Access.READ, lambda db: dispatches.since_turn(db, session, from_turn))
+
+    def get_usage(self, session: str = "", since_ms: int = 0) -> list[GetUsageResponse.Row]:
+        return self._transact(Access.READ, lambda db: dispatches.usage(db, session, since_ms))
+
+    def claim(self, key: LaneKey, holder: Holder) -> Lane:
+        _require(session=key.session, harness=key.harness, holder=holder.pid)
+
+        def claim(db: Connection) -> tuple[Lane, list[str]]:
+            lane = claims.claim(db, key, holder, self._is_alive)
+            return lane, claims.evict(db, self._max_lanes, lane.id, self._is_alive)
+
+        lane, evicted = self._transact(Access.WRITE, claim)
+        for lane_id in evicted:
+            # The claim stands whatever happens here, and the next one tries again.
+            with suppress(OSError, AllyError):
+                delete_tree(self._folders / lane_id)
+                self._transact(Access.WRITE, partial(claims.forget, lane_id=lane_id))
+        return lane
+
+    def update(self, lane_id: str, holder: Holder, revision: int, checkpoint: Checkpoint) -> Lane:
+        # Losing "usable" to a power cut costs a fresh start. Losing "unusable" repeats a prompt.
+        access = Access.DURABLE if checkpoint.unusable else Access.WRITE
+        return self._transact(
+            access, lambda db: claims.update(db, lane_id, holder, revision, checkpoint)
+        )
+
+    def release(self, lane_id: str, holder: Holder) -> None:
+        self._transact(Access.WRITE, lambda db: claims.release(db, lane_id, holder))
+
+    def set_trust(self, folder: str, trusted: bool) -> None:
+        place = trust.resolve(folder)
+        self._transact(Access.DURABLE, lambda db: trust.decide(db, place, trusted))
+
+    def get_trust(self, folder: str) -> bool:
+        place = trust.resolve(folder)
+        return self._transact(Access.READ, lambda db: trust.is_trusted(db, place))
+
+    def _now_ms(self) -> int:
+        return int(self._clock() * 1000)
+
+
+def _take_notices(db: Connection) -> str:
+    if notices := [message for (message,) in db.execute("SELECT message FROM notices")]:
+        db.execute("DELETE FROM notices")
+    return " ".join(notices)
+
+
+def _require(**fields: object) -> None:
+    for name, value in fields.items():
+        if not value:
+            raise Invalid("MISSING_FIELD", f"The request needs a {name}.")

@@ -1,0 +1,116 @@
+"""One request for the model, over all its attempts."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from ally_protos.v1 import model_pb2 as pb
+from ally_protos.v1.bridge_pb2 import BeginTurn, CallRecord, CallRetrying, RouteEvent
+from ally_protos.v1.host_pb2 import Finish, ModelEvent, ModelRequest
+
+from ..common.errors import AllyError
+from .failures import as_error, is_transient, retry_delay_ms
+from .history import repair
+from .prompt import Prompt
+from .seal import Sealer
+from .threads import MainThread
+from .writer import Writer
+
+Model = Callable[[ModelRequest], AsyncGenerator[Sequence[ModelEvent]]]
+"""Makes one attempt, and gives its events in batches. Closing it aborts the attempt."""
+
+Send = Callable[[bytes], Awaitable[None]]
+
+ANSWERED = (pb.STOP_REASON_DONE, pb.STOP_REASON_TOOL_CALLS, pb.STOP_REASON_MAX_TOKENS)
+
+
+@dataclass(frozen=True)
+class Turn:
+    session: str
+    settings: BeginTurn
+    main_thread: MainThread = field(default_factory=MainThread)
+
+    def choice(self, asked_tokens: int | None) -> pb.ModelChoice:
+        """A CLI may lower a known output limit. Its guess at an unknown one is not passed on."""
+        choice = pb.ModelChoice()
+        choice.CopyFrom(self.settings.choice)
+        limits = [limit for limit in (choice.max_tokens, self.settings.info.max_output) if limit]
+        if limits:
+            choice.max_tokens = min(*limits, asked_tokens or limits[0])
+        return choice
+
+
+class Call:
+    def __init__(self, turn: Turn, sealer: Sealer, emit: Callable[[RouteEvent], None]) -> None:
+        self.turn = turn
+        self.record = CallRecord(main_thread=True, reason=pb.STOP_REASON_ABORTED)
+        self._sealer = sealer
+        self._emit = emit
+        self._started = time.monotonic()
+
+    async def run(self, model: Model, prompt: Prompt, writer: Writer, send: Send) -> Finish:
+        """Sends deltas as they come and returns the whole answer, or raises why there is none."""
+        info = self.turn.settings.info
+        self.record.main_thread = self.turn.main_thread.owns(prompt)
+        request = ModelRequest(
+            session=self.turn.session,
+            choice=self.turn.choice(prompt.max_tokens),
+            system=prompt.system,
+            tools=prompt.toolbox.tools,
+            messages=repair(prompt.entries, self._sealer, takes_images=info.takes_images),
+        )
+        retries = itertools.count()
+        while (finish := await self._attempt(model(request), writer, send)).reason not in ANSWERED:
+            if writer.delivered:
+                self.record.resumable = is_transient(finish, info.retry)
+            elif (delay := retry_delay_ms(finish, info.retry, next(retries))) is not None:
+                retrying = CallRetrying(failure=finish.failure, delay_ms=delay)
+                self._emit(RouteEvent(call_retrying=retrying))
+                await asyncio.sleep(delay / 1000)
+                continue
+            raise as_error(finish.failure, prompt, info.context_window)
+        self.record.reason = finish.reason
+        return finish
+
+    def fail(self, error: AllyError) -> None:
+        aborted = error.code == "ABORTED"
+        self.record.reason = pb.STOP_REASON_ABORTED if aborted else pb.STOP_REASON_ERROR
+        self.record.failure.CopyFrom(pb.Failure(code=error.code, message=error.message))
+
+    def summary(self) -> dict[str, object]:
+        """For the log. A failure's message is left out, since a provider may quote the prompt."""
+        return {
+            "reason": pb.StopReason.Name(self.record.reason),
+            "code": self.record.failure.code,
+            "main_thread": self.record.main_thread,
+            "ms": round((time.monotonic() - self._started) * 1000),
+        }
+
+    async def _attempt(
+        self, batches: AsyncGenerator[Sequence[ModelEvent]], writer: Writer, send: Send
+    ) -> Finish:
+        finish = None
+        async with aclosing(batches):
+            async for events in batches:
+                if events and events[-1].HasField("finish"):
+                    finish = events[-1].finish
+                    self._count(finish)
+                    # Deltas that come with a failure are withheld, which leaves room to retry.
+                    if finish.reason not in ANSWERED:
+                        continue
+                await send(writer.deltas(events))
+        if finish is None:
+            raise AllyError("STREAM_CUT", "DSH ended the model's answer midway. Try again.")
+        return finish
+
+    def _count(self, finish: Finish) -> None:
+        if finish.HasField("usage"):
+            self.record.last_usage.CopyFrom(finish.usage)
+            total = self.record.usage
+            total.input += finish.usage.input
+            total.output += finish.usage.output
+            total.cache_read += finish.usage.cache_read
+            total.cache_write += finish.usage.cache_write

@@ -1,0 +1,175 @@
+"""The HTTP shell: one server on loopback for all routes, which it tells apart by token."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import orjson
+from aiohttp import web
+
+from ..common import rpc
+from ..common.errors import AllyError, NotFound, Refused
+from ..common.server import as_ally_error
+from .call import Model
+from .failures import OVERFLOW
+from .payload import check_size, decompress
+from .prompt import Prompt
+from .route import Route
+from .wires import WIRES, Wire
+from .writer import Writer
+
+KEEP_ALIVE_SECONDS = 15.0
+"""Also how long headers wait for the model, so that an early failure can be an HTTP status."""
+
+STATUSES = {
+    "BAD_REQUEST": 400,
+    OVERFLOW: 400,
+    "BAD_TOKEN": 401,
+    "NOT_FOUND": 404,
+    "REQUEST_TOO_LARGE": 413,
+    "BAD_ENCODING": 415,
+}
+
+
+class Gateway:
+    def __init__(self, model: Model, keep_alive_seconds: float) -> None:
+        self._model = model
+        self._keep_alive_seconds = keep_alive_seconds
+        self._routes: dict[str, Route] = {}
+        # aiohttp's own logs quote malformed requests, tokens and all, so they are switched off.
+        silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
+        server = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=silent,
+        )
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+
+    async def aclose(self) -> None:
+        await self._runner.cleanup()
+
+    @property
+    def base_url(self) -> str:
+        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    @contextmanager
+    def admit(self, route: Route) -> Iterator[str]:
+        """Gives the route a token, which works until the block is left."""
+        token = secrets.token_urlsafe(32)
+        self._routes[token] = route
+        try:
+            yield token
+        finally:
+            del self._routes[token]
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method == "HEAD":  # Some clients probe the address before they use it.
+            return web.Response()
+        answer = Answer(request)
+        wire = WIRES["messages"]  # A stranger's refusal: both SDKs can read this shape.
+        try:
+            route = self._route(request)
+            wire, path = route.wire, request.path.removeprefix("/v1")
+            if (request.method, path) == ("POST", wire.path):
+                return await self._relay(route, request, answer)
+            if (request.method, path) == ("POST", f"{wire.path}/count_tokens"):
+                return web.json_response({"input_tokens": (await _read(wire, request)).tokens()})
+            raise NotFound("NOT_FOUND", f"This route serves only POST /v1{wire.path}.")
+        except Exception as error:
+            return await answer.fail(wire, _explain(error))
+
+    def _route(self, request: web.BaseRequest) -> Route:
+        bearer = request.headers.get("authorization", "").partition(" ")[2]
+        route = self._routes.get(request.headers.get("x-api-key", "")) or self._routes.get(bearer)
+        if route is None:
+            raise Refused("BAD_TOKEN", "No open route has this token. Start the CLI through Ally.")
+        return route
+
+    async def _relay(
+        self, route: Route, request: web.BaseRequest, answer: "Answer"
+    ) -> web.StreamResponse:
+        async with route.call() as call:
+            rpc.trace.set(call.turn.settings.trace)
+            try:
+                prompt = await _read(route.wire, request)
+                writer = route.wire.writer(prompt, route.sealer)
+                with answer.written_by(writer, self._keep_alive_seconds):
+                    ending = writer.finish(await call.run(self._model, prompt, writer, answer.send))
+            except Exception as error:
+                raise _explain(error) from None
+        # Only now, so that the record is on its way before the CLI can act on the answer.
+        return await answer.end(ending)
+
+
+class Answer:
+    """A response that becomes an event stream with its first event."""
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self._stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        self._streamer: Writer | None = None
+        self._in_order = asyncio.Lock()
+
+    @contextmanager
+    def written_by(self, writer: Writer, keep_alive_seconds: float) -> Iterator[None]:
+        async def keep_alive() -> None:
+            with suppress(ConnectionError):
+                while self._streamer:
+                    await asyncio.sleep(keep_alive_seconds)
+                    await self.send(writer.keep_alive())
+
+        self._streamer = writer if writer.prompt.stream else None
+        pinging = asyncio.create_task(keep_alive())
+        try:
+            yield
+        finally:
+            pinging.cancel()
+
+    async def send(self, events: bytes) -> None:
+        """Waits for a slow reader, which in turn holds the Host back."""
+        if events:
+            async with self._in_order:
+                await self._stream.prepare(self._request)
+                await self._stream.write(events)
+
+    async def end(self, ending: bytes) -> web.StreamResponse:
+        if not self._streamer:
+            return web.Response(body=ending, content_type="application/json")
+        with suppress(ConnectionError):
+            await self._stream.prepare(self._request)
+            await self._stream.write_eof(ending)
+        return self._stream
+
+    async def fail(self, wire: Wire, error: AllyError) -> web.StreamResponse:
+        if self._streamer and (self._stream.prepared or self._streamer.FAILS_IN_STREAM):
+            return await self.end(self._streamer.fail(error))
+        return web.Response(
+            status=STATUSES.get(error.code, wire.failure_status),
+            headers={"x-should-retry": "false"},
+            body=orjson.dumps(wire.error_body(error)),
+            content_type="application/json",
+        )
+
+
+async def _read(wire: Wire, request: web.BaseRequest) -> Prompt:
+    check_size(request.content_length or 0)
+    chunks, size = [], 0
+    async for chunk in request.content.iter_any():
+        check_size(size := size + len(chunk))
+        chunks.append(chunk)
+    encoding = request.headers.get("content-encoding", "").lower()
+    return wire.read(decompress(b"".join(chunks), encoding), request.headers)
+
+
+def _explain(error: Exception) -> AllyError:
+    if isinstance(error, ConnectionError):
+        return Refused("ABORTED", "The CLI hung up before the model had answered.")
+    return as_ally_error(error)

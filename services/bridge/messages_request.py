@@ -1,0 +1,131 @@
+"""Reads an Anthropic Messages request. Fields that are not named here are ignored."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from ally_protos.v1 import model_pb2 as pb
+
+from .payload import dump_json, parse
+from .prompt import Entry, Prompt, image, placeholder, tool_call
+from .toolbox import Toolbox, ToolName
+
+BILLING_LINE = "x-anthropic-billing-header:"
+SIDE_HEADERS = ("x-claude-code-agent-id",)
+
+
+class Source(Struct):
+    type: str
+    media_type: str = ""
+    data: str = ""
+
+
+class Block(Struct):
+    """The fields of all types of block together, so that a new type is no error."""
+
+    type: str
+    text: str = ""
+    source: Source | str | None = None
+    thinking: str = ""
+    signature: str | None = None
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: "str | list[Block] | dict[str, Any] | None" = None
+    is_error: bool | None = None
+
+
+class Message(Struct):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: str | list[Block]
+
+
+class Tool(Struct):
+    name: str = ""
+    type: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+
+
+class Request(Struct):
+    messages: list[Message]
+    model: str = ""
+    system: str | list[Block] | None = None
+    tools: list[Tool] | None = None
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    stream: bool | None = None
+
+
+def read(body: bytes, headers: Mapping[str, str]) -> Prompt:
+    request = parse(body, Request)
+    toolbox = Toolbox()
+    for tool in request.tools or ():
+        if tool.type in (None, "custom"):  # The others are run by the vendor's servers.
+            toolbox.offer(ToolName(tool.name), tool.description, tool.input_schema)
+    entries: list[Entry] = []
+    for message in request.messages:
+        if message.role == "assistant":
+            entries.append(_reply(_blocks(message.content), toolbox))
+        else:
+            entries += _answers(_blocks(message.content))
+    return Prompt(
+        model=request.model,
+        system=_system(_blocks(request.system)),
+        toolbox=toolbox,
+        entries=entries,
+        max_tokens=request.max_tokens,
+        stream=bool(request.stream),
+        aside=any(header in headers for header in SIDE_HEADERS),
+    )
+
+
+def _blocks(content: str | list[Block] | dict[str, Any] | None) -> Sequence[Block]:
+    if isinstance(content, dict):
+        content = dump_json(content)
+    return [Block("text", content)] if isinstance(content, str) else content or ()
+
+
+def _system(blocks: Sequence[Block]) -> str:
+    texts = [block.text for block in blocks]
+    if texts and texts[0].startswith(BILLING_LINE):  # It differs between sessions.
+        texts[0] = texts[0].partition("\n")[2]
+    return "\n\n".join(filter(None, texts))
+
+
+def _reply(blocks: Sequence[Block], toolbox: Toolbox) -> Entry:
+    content = []
+    for block in blocks:
+        if block.type == "text":
+            content.append(pb.Block(text=block.text))
+        elif block.type == "thinking":
+            content.append(pb.Block(reasoning=block.thinking))
+        elif block.type == "tool_use":
+            name = toolbox.alias(ToolName(block.name))
+            content.append(tool_call(block.id, name, dump_json(block.input)))
+    seals = tuple(block.signature for block in blocks if block.signature)
+    return Entry(pb.ROLE_ASSISTANT, content, seals)
+
+
+def _answers(blocks: Sequence[Block]) -> Iterator[Entry]:
+    said = []
+    for block in blocks:
+        if block.type == "tool_result":
+            parts = [_part(part) for part in _blocks(block.content)]
+            yield Entry(pb.ROLE_TOOL, parts, (), block.tool_use_id, bool(block.is_error))
+        else:
+            said.append(_part(block))
+    if said:
+        yield Entry(pb.ROLE_USER, said)
+
+
+def _part(block: Block) -> pb.Block:
+    if block.type == "text":
+        return pb.Block(text=block.text)
+    match block.type, block.source:
+        case "image", Source(media_type=media_type, data=data):
+            return image(media_type, data)
+        case "document", Source(type="text", data=text):
+            return pb.Block(text=text)
+    return placeholder(block.type.capitalize())

@@ -1,19 +1,22 @@
 """Any agent that speaks the Agent Client Protocol, version 1."""
 
-import itertools
 from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
+from uuid import uuid4
 
 from .acp_events import AcpEvents, ending_of
+from .acp_profile import Profile
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
 from .driver import Turn
+from .forms import fill_in
 from .jsonrpc import Rejected, RpcDriver
 from .lines import Json
 
 CAPABILITIES = {
     "fs": {"readTextFile": False, "writeTextFile": False},
     "terminal": False,
+    "elicitation": {"form": {}},
     "session": {"notices": {}},  # Otherwise notices arrive as if the model had said them.
 }
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
@@ -21,11 +24,12 @@ CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 class AcpAdapter(RpcDriver[AcpEvents]):
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+        self._profile = Profile.of(setup)
+        super().__init__(self._profile.apply(setup))
         self._session = ""
-        self._prompts = itertools.count(1)
 
     async def open(self, native_id: str | None) -> str:
+        self._profile.link(self._setup)
         await self._process.start(self._setup.launch.argv)
         agent = await self._call(
             "initialize", {"protocolVersion": 1, "clientCapabilities": CAPABILITIES}
@@ -44,7 +48,8 @@ class AcpAdapter(RpcDriver[AcpEvents]):
         return self._session
 
     async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
-        with self._begin(listener, AcpEvents(listener, str(next(self._prompts)))) as turn:
+        events = AcpEvents(listener, str(uuid4()), self._profile.answers_have_ids)
+        with self._begin(listener, events) as turn:
             self._request(
                 "session/prompt",
                 {"sessionId": self._session, "prompt": _blocks(prompt)},
@@ -75,9 +80,15 @@ class AcpAdapter(RpcDriver[AcpEvents]):
             self._turn.events.feed(params["update"])
 
     def _on_request(self, method: str, params: Json, reply: Callable[[Json], None]) -> bool:
-        if method != "session/request_permission":
-            return False
-        self._serve(partial(_permit, params), CANCELLED, reply)
+        match method:
+            case "session/request_permission":
+                self._serve(partial(_permit, params), CANCELLED, reply)
+            case "elicitation/create":
+                self._serve(
+                    lambda turn: fill_in(params, turn.listener), {"action": "cancel"}, reply
+                )
+            case _:
+                return False
         return True
 
 
@@ -86,12 +97,13 @@ def _blocks(prompt: Prompt) -> list[Json]:
         {"type": "image", "mimeType": image.media_type, "data": b64encode(image.data).decode()}
         for image in prompt.images
     ]
+    # An agent takes a leading slash for one of its commands.
     text = f"Message: {prompt.text}" if prompt.text.lstrip().startswith("/") else prompt.text
     return [{"type": "text", "text": text}, *images]
 
 
 async def _permit(params: Json, turn: Turn[AcpEvents]) -> Json:
-    call = turn.events.track(params["toolCall"])
+    call = turn.events.asked_about(params["toolCall"])
     call.declined = not await turn.listener.approve(call.describe(), call.name.startswith("mcp__"))
     wanted = "reject_once" if call.declined else "allow_once"
     for option in params["options"]:

@@ -12,6 +12,7 @@ from ally_protos.v1.turn_pb2 import (
     STATUS_COMPLETED,
     STATUS_ERROR,
     Activity,
+    Outcome,
 )
 
 from .base import Ending, Listener
@@ -47,7 +48,16 @@ class ToolCall:
     """The first title. Later ones are sentences."""
     fields: Json = field(default_factory=dict)
     declined: bool = False
-    reported: Activity | None = None
+    summary: str = ""
+    """What a permission request shows, which can come before the arguments do."""
+    reported: Outcome.ValueType | None = None
+
+    @classmethod
+    def named(cls, update: Json) -> "ToolCall":
+        return cls(update.get("title") or "tool")
+
+    def merge(self, update: Json) -> None:
+        self.fields.update({key: value for key, value in update.items() if value is not None})
 
     def describe(self) -> Activity:
         fields = self.fields
@@ -60,42 +70,51 @@ class ToolCall:
             activity.paths.extend(located or named[:1])
             activity.subject = ", ".join(activity.paths)
         else:
-            activity.subject = next(iter(named + located), "")
+            activity.subject = next(iter(named + located), self.summary)
         activity.outcome = OUTCOMES.get(fields.get("status", ""), OUTCOME_RUNNING)
         if activity.outcome and self.declined:
             activity.outcome = OUTCOME_DECLINED
-        elif activity.outcome == OUTCOME_FAILED and kind == Activity.KIND_COMMAND:
-            if code := EXIT_CODE.search(str(fields.get("rawOutput"))[-100:]):
-                activity.exit_code = int(code[1])
+        failed_command = activity.outcome == OUTCOME_FAILED and kind == Activity.KIND_COMMAND
+        if failed_command and (code := EXIT_CODE.search(str(fields.get("rawOutput"))[-100:])):
+            activity.exit_code = int(code[1])
         return activity
 
 
 class AcpEvents:
-    def __init__(self, listener: Listener, prefix: str) -> None:
+    def __init__(self, listener: Listener, prefix: str, answers_have_ids: bool) -> None:
         self._listener = listener
         self._prefix = prefix
+        self._answers_have_ids = answers_have_ids
         self._calls: dict[str, ToolCall] = {}
 
     def feed(self, update: Json) -> None:
         match update["sessionUpdate"], update.get("content"):
-            case "agent_message_chunk", {"text": str(text)} if update.get("messageId"):
-                self._listener.text(
-                    f"{self._prefix}:{len(self._calls)}:{update['messageId']}", text
-                )
+            case "agent_message_chunk", {"text": str(text)}:
+                if message_id := update.get("messageId"):
+                    self._listener.text(f"{self._prefix}:{message_id}", text)
+                elif not self._answers_have_ids:
+                    self._listener.text(f"{self._prefix}#{len(self._calls)}", text)
             case "agent_thought_chunk", {"text": str(text)} if text:
                 self._listener.thinking(text)
             case "tool_call" | "tool_call_update", _:
-                self.track(update)
+                call = self._calls.setdefault(update["toolCallId"], ToolCall.named(update))
+                call.merge(update)
+                self._report(call)
 
-    def track(self, update: Json) -> ToolCall:
-        call = self._calls.setdefault(update["toolCallId"], ToolCall(update.get("title") or "tool"))
-        call.fields.update({key: value for key, value in update.items() if value is not None})
+    def asked_about(self, update: Json) -> ToolCall:
+        """The call of a permission request. A sub-agent's is never heard of before or after."""
+        call = self._calls.get(update["toolCallId"]) or ToolCall.named(update)
+        call.merge(update)
+        shown = (item.get("content", {}).get("text") for item in update.get("content") or ())
+        call.summary = next(filter(None, shown), "")
+        return call
+
+    def _report(self, call: ToolCall) -> None:
         activity = call.describe()
         known = activity.subject or activity.outcome or call.fields.get("rawInput")
-        if known and (not call.reported or call.reported.outcome != activity.outcome):
-            call.reported = activity
+        if known and call.reported != activity.outcome:
+            call.reported = activity.outcome
             self._listener.activity(activity)
-        return call
 
 
 def ending_of(response: Json) -> Ending:

@@ -26,7 +26,7 @@ class Setup:
     """Unique to this process; see `common.processes`."""
     cwd: Path
     home: Path
-    """The agent can write here, so we never do."""
+    """The agent can write here, so we never write a file here. See `acp_profile` for links."""
     config: Path
     """For the files that we give the CLI, which it can only read. `launch.files` are there."""
     base_url: str
@@ -103,7 +103,11 @@ class Adapter(Protocol):
         """Returns when the CLI reports the end. What it prints between prompts is dropped."""
 
     async def steer(self, prompt: Prompt) -> bool:
-        """Adds to the running prompt. True only if the agent reads it before that one ends."""
+        """Adds to the running prompt. Waits until the agent takes it in, which can be minutes.
+
+        True: it is in the native session, and `prompt` goes on until the model has had it or is
+        stopped. False: it is not in the session, and never will be.
+        """
 
     async def interrupt(self) -> None:
         """Sends the CLI's own interrupt. Once `prompt` returns, the running command has ended."""

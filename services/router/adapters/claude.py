@@ -2,11 +2,13 @@
 
 import asyncio
 from base64 import b64encode
+from dataclasses import replace
 from uuid import uuid4
 
 import orjson
 
-from ally_protos.v1.turn_pb2 import Choice
+from ally_protos.v1.model_pb2 import ModelInfo
+from ally_protos.v1.turn_pb2 import STATUS_ABORTED, Choice
 
 from ...common.errors import AllyError
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
@@ -20,8 +22,12 @@ DENIAL = {"behavior": "deny", "message": "The user did not allow this."}
 
 class ClaudeAdapter(Driver[ClaudeEvents]):
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+        window = {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_workable_window(setup.info))}
+        super().__init__(replace(setup, env={**setup.env, **window}))
+        self._pinned = {**setup.launch.env, **window}
         self._awaited: dict[str, asyncio.Future[Json]] = {}
+        self._answering = False
+        """The CLI is in a turn that holds a message of ours, not one that it began by itself."""
 
     async def open(self, native_id: str | None) -> str:
         session = native_id or str(uuid4())
@@ -39,24 +45,28 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
         return session
 
     async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
-        message_id = str(uuid4())
-        with self._begin(listener, ClaudeEvents(listener, message_id)) as turn:
-            self._say(message_id, prompt)
+        with self._begin(listener, ClaudeEvents(listener, str(uuid4()))) as turn:
+            self._say(turn.message_id, prompt)
             return await self._process.until(turn.ending)
 
     async def steer(self, prompt: Prompt) -> bool:
-        return False
+        turn = await self._under_way()
+        if not turn or turn.interrupted:
+            return False
+        message_id, taken = turn.new_message()
+        self._say(message_id, prompt)
+        return await self._process.until(taken)
 
     async def interrupt(self) -> None:
-        if turn := self._turn:
+        if turn := await self._under_way():
             turn.interrupted = True
-            await self._control("interrupt")
+            await self._control("interrupt", cancel_queued=True)
 
     def _settings(self) -> Json:
         """These outrank a project's settings, which could otherwise undo our variables."""
         setup = self._setup
         return {
-            "env": {name: text for name, text in setup.launch.env.items() if text != setup.token},
+            "env": {name: text for name, text in self._pinned.items() if text != setup.token},
             "disableAllHooks": not setup.trusted,
             "permissions": {"ask": WRITES_AND_COMMANDS if setup.ask_always else []},
             "skipWebFetchPreflight": True,
@@ -106,10 +116,24 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
                 self._on_request(request_id, request)
             case {"startup_failure_reason": "resume_target_not_found"}:
                 raise UnknownNativeSession.of(self._setup.harness)
-            case {"type": "result"} if turn := self._turn:
-                turn.end(ending_of(message))
-            case _ if turn := self._turn:
+            case {"type": "command_lifecycle", "command_uuid": message_id, "state": state}:
+                self._on_progress(message_id, state)
+            case {"type": "result"} if self._answering and (turn := self._turn):
+                self._answering = False
+                # A message that came too late for this turn starts the next, and the prompt lasts.
+                if not turn.unread:
+                    turn.end(ending_of(message))
+            case _ if self._answering and (turn := self._turn):
                 turn.events.feed(message)
+
+    def _on_progress(self, message_id: str, state: str) -> None:
+        turn = self._turn
+        if not turn or message_id not in turn.unread or state == "queued":
+            return
+        turn.resolve(message_id, taken=state == "started")
+        self._answering |= state == "started"
+        if not (self._answering or turn.unread):
+            turn.end(Ending(STATUS_ABORTED))
 
     def _on_request(self, request_id: str, request: Json) -> None:
         def respond(**fields: object) -> None:
@@ -124,6 +148,16 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
             )
         else:
             respond(subtype="error", error="Not supported")
+
+
+def _workable_window(info: ModelInfo) -> int:
+    """The real window, unless that is so small that Claude Code would compact at every step.
+
+    It compacts a fixed margin short of the window. The part of that margin which exceeds 30% of
+    the real window is added on, so that it compacts at 70%.
+    """
+    margin = min(info.max_output, 20_000) + 13_000
+    return info.context_window + max(0, margin - info.context_window * 3 // 10)
 
 
 async def _permit(turn: Turn[ClaudeEvents], request: Json) -> Json:

@@ -1,116 +1,172 @@
 """Codex, through `codex app-server`. Checked against 0.177.4."""
 
-import asyncio
 import json
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from ally_protos.v1.turn_pb2 import STATUS_ABORTED, Activity
+from ally_protos.v1.turn_pb2 import STATUS_ABORTED
 
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
 from .codex_catalog import write_catalog
-from .codex_events import CodexEvents, ending_of, without_shell
-from .driver import Turn
+from .codex_events import CodexEvents, ending_of
+from .codex_requests import REQUESTS
 from .jsonrpc import Rejected, RpcDriver
 from .lines import Json
 
-MAX_TURN_CHARACTERS = 2**20
+MAX_INPUT_CHARACTERS = 2**20
 UNKNOWN_THREAD = ("no rollout found", "invalid session id")
+HELLO = {
+    "clientInfo": {"name": "harness-ally", "version": "1"},
+    "capabilities": {"experimentalApi": True},  # For ending commands.
+}
 
 
 class CodexAdapter(RpcDriver[CodexEvents]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._thread = ""
-        self._turn_id: asyncio.Future[str] = asyncio.Future()
+        self._active_turns: dict[str, str] = {}
+        """By thread. Each sub-agent has its own."""
+        self._background: set[str] = set()
+        """Commands that earlier prompts left running, such as a server."""
 
     async def open(self, native_id: str | None) -> str:
-        catalog = await write_catalog(self._setup)
-        await self._process.start(
-            [*self._setup.launch.argv, "-c", f"model_catalog_json={json.dumps(str(catalog))}"]
-        )
-        await self._call(
-            "initialize",
-            {
-                "clientInfo": {"name": "harness-ally", "version": "1"},
-                "capabilities": {"experimentalApi": True},
-            },
-        )
+        catalog = json.dumps(str(await write_catalog(self._setup)), ensure_ascii=False)
+        await self._process.start([*self._setup.launch.argv, "-c", f"model_catalog_json={catalog}"])
+        await self._call("initialize", HELLO)
         self._notify("initialized", {})
-        opened = await (
-            self._resume(native_id)
-            if native_id
-            else self._call("thread/start", self._thread_settings())
-        )
-        self._thread = opened["thread"]["id"]
+        settings = _thread_settings(self._setup)
+        if native_id:
+            await self._resume(native_id, settings)
+        self._thread = native_id or (await self._call("thread/start", settings))["thread"]["id"]
         return self._thread
 
     async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
         with self._begin(listener, CodexEvents(listener, self._thread)) as turn:
-            self._turn_id = asyncio.Future()
-            await self._call("turn/start", {"threadId": self._thread, "input": _input(prompt)})
+            await self._call(
+                "turn/start",
+                {
+                    "threadId": self._thread,
+                    "clientUserMessageId": turn.message_id,
+                    "input": _input(await self._fit(prompt)),
+                },
+            )
             ending = await self._process.until(turn.ending)
             if ending.status == STATUS_ABORTED:
-                await self._call("thread/backgroundTerminals/clean", {"threadId": self._thread})
+                await self._end_commands()
+            else:
+                self._background.update(turn.events.running)
             return ending
 
     async def steer(self, prompt: Prompt) -> bool:
-        return False
+        turn = await self._under_way()
+        if not turn or turn.interrupted:
+            return False
+        message_id, taken = turn.new_message()
+        params = {
+            "threadId": self._thread,
+            "expectedTurnId": self._active_turns.get(self._thread, ""),
+            "clientUserMessageId": message_id,
+            "input": _input(prompt),
+        }
+        try:
+            await self._call("turn/steer", params)
+        except Rejected:  # The turn has just ended, or the text is too long.
+            return False
+        return await self._process.until(taken)
 
     async def interrupt(self) -> None:
-        if turn := self._turn:
+        if turn := await self._under_way():
             turn.interrupted = True
-            turn_id = await self._process.until(self._turn_id)
-            await self._call("turn/interrupt", {"threadId": self._thread, "turnId": turn_id})
+            await self._interrupt(self._thread)
 
-    async def _resume(self, thread: str) -> Json:
-        params = {"threadId": thread, "excludeTurns": True, **self._thread_settings()}
+    async def _resume(self, thread: str, settings: Json) -> None:
         try:
-            return await self._call("thread/resume", params)
+            await self._call(
+                "thread/resume", {"threadId": thread, "excludeTurns": True, **settings}
+            )
         except Rejected as error:
             if error.reason.startswith(UNKNOWN_THREAD):
                 raise UnknownNativeSession.of(self._setup.harness) from None
             raise
 
-    def _thread_settings(self) -> Json:
-        setup = self._setup
-        provider = {
-            "name": "Harness Ally",
-            "base_url": f"{setup.base_url}/v1",
-            "wire_api": "responses",
-            "experimental_bearer_token": setup.token,
-            "request_max_retries": 0,
-            "stream_max_retries": 0,
-        }
-        return {
-            "model": setup.model,
-            "modelProvider": "ally",
-            "developerInstructions": setup.instruction,
-            "approvalPolicy": "untrusted" if setup.ask_always else "on-request",
-            "sandbox": "danger-full-access",
-            "config": {"model_providers.ally": provider},
-            **({"cwd": str(setup.cwd)} if setup.trusted else {}),
-        }
+    async def _fit(self, prompt: Prompt) -> Prompt:
+        """Puts the start of an overlong prompt straight into the history, and returns the rest."""
+        if len(prompt.text) <= MAX_INPUT_CHARACTERS:
+            return prompt
+        excess = len(prompt.text) - MAX_INPUT_CHARACTERS
+        cut = prompt.text.find("\n", excess, excess + 10_000) + 1 or excess
+        content = [{"type": "input_text", "text": prompt.text[:cut]}]
+        message = {"type": "message", "role": "user", "content": content}
+        await self._call("thread/inject_items", {"threadId": self._thread, "items": [message]})
+        return Prompt(prompt.text[cut:], prompt.images)
+
+    async def _interrupt(self, thread: str) -> None:
+        if turn_id := self._active_turns.get(thread):
+            with suppress(Rejected):  # It ended by itself meanwhile.
+                await self._call("turn/interrupt", {"threadId": thread, "turnId": turn_id})
+
+    async def _end_commands(self) -> None:
+        """Codex's interrupt leaves commands and sub-agents running."""
+        for thread in (await self._call("thread/loaded/list", {}))["data"]:
+            await self._interrupt(thread)
+            commands = await self._call("thread/backgroundTerminals/list", {"threadId": thread})
+            for command in commands["data"]:
+                if command["itemId"] not in self._background:
+                    await self._call(
+                        "thread/backgroundTerminals/terminate",
+                        {"threadId": thread, "processId": command["processId"]},
+                    )
 
     def _on_notification(self, method: str, params: Json) -> None:
+        if method == "turn/started":
+            self._active_turns[params["threadId"]] = params["turn"]["id"]
+        elif method == "turn/completed":
+            self._active_turns.pop(params["threadId"], None)
         if not (turn := self._turn):
             return
-        ours = params.get("threadId") == self._thread
-        if method == "turn/started" and ours:
-            self._turn_id.set_result(params["turn"]["id"])
-        elif method == "turn/completed" and ours:
-            turn.end(ending_of(params["turn"]))
-        else:
-            turn.events.feed(method, params)
+        match method, params:
+            case "turn/completed", {"threadId": self._thread, "turn": ended}:
+                turn.end(ending_of(ended))
+            case "item/started", {"item": {"type": "userMessage", "clientId": str(message_id)}}:
+                turn.resolve(message_id, taken=True)
+            case _:
+                turn.events.feed(method, params)
 
     def _on_request(self, method: str, params: Json, reply: Callable[[Json], None]) -> bool:
-        match method:
-            case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
-                self._serve(partial(_approve, params), {"decision": "decline"}, reply)
-            case _:
-                return False
+        if method not in REQUESTS:
+            return False
+        answer, refusal = REQUESTS[method]
+        self._serve(partial(answer, params), refusal, reply)
         return True
+
+
+def _thread_settings(setup: Setup) -> Json:
+    """With no `cwd`: Codex would record it as trusted for good. It uses the process's own."""
+    provider = {
+        "name": "Harness Ally",
+        "base_url": f"{setup.base_url}/v1",
+        "wire_api": "responses",
+        # Sent this way, the token reaches no file, and no command can see it.
+        "experimental_bearer_token": setup.token,
+        "request_max_retries": 0,
+        "stream_max_retries": 0,
+    }
+    config: Json = {"model_providers.ally": provider}
+    if setup.trusted:
+        config["projects"] = {str(setup.cwd): {"trust_level": "trusted"}}
+        config["bypass_hook_trust"] = True
+    return {
+        "model": setup.model,
+        "modelProvider": "ally",
+        "developerInstructions": setup.instruction,
+        # Under "never", Codex refuses the likes of `rm -rf` instead of asking.
+        "approvalPolicy": "untrusted" if setup.ask_always else "on-request",
+        "sandbox": "danger-full-access",  # DSH's sandbox is around the whole process.
+        "config": config,
+    }
 
 
 def _input(prompt: Prompt) -> list[Json]:
@@ -119,13 +175,3 @@ def _input(prompt: Prompt) -> list[Json]:
         for image in prompt.images
     ]
     return [{"type": "text", "text": prompt.text}, *images]
-
-
-async def _approve(params: Json, turn: Turn[CodexEvents]) -> Json:
-    activity = turn.events.running.get(params["itemId"]) or Activity(
-        id=params["itemId"],
-        kind=Activity.KIND_COMMAND,
-        tool="exec_command",
-        subject=without_shell(params.get("command") or ""),
-    )
-    return {"decision": "accept" if await turn.listener.approve(activity, False) else "decline"}

@@ -29,7 +29,7 @@ async def write_catalog(setup: Setup) -> Path:
         "context_window": setup.info.context_window,
         "max_context_window": setup.info.context_window,
         "input_modalities": ["text", "image"] if setup.info.takes_images else ["text"],
-        "supports_search_tool": False,
+        "supports_search_tool": False,  # It would hide MCP tools behind a server-side search.
     }
     path = setup.config / "codex-models.json"
     path.write_bytes(orjson.dumps({"models": [entry]}))
@@ -45,8 +45,8 @@ async def _read_template(setup: Setup) -> Json:
         catalog = await process.until(printed)
     finally:
         await process.close(grace=1)
-    entry: Json
-    for entry in catalog["models"]:
+    entries: list[Json] = catalog["models"]
+    for entry in entries:
         if entry["slug"] == TEMPLATE:
             return entry
     raise AllyError(

@@ -5,7 +5,6 @@ import shlex
 from ally_protos.v1.turn_pb2 import (
     OUTCOME_DECLINED,
     OUTCOME_FAILED,
-    OUTCOME_RUNNING,
     OUTCOME_SUCCEEDED,
     STATUS_ABORTED,
     STATUS_COMPLETED,
@@ -24,28 +23,40 @@ class CodexEvents:
         self._listener = listener
         self._thread = thread
         self.running: dict[str, Activity] = {}
+        self.declined: set[str] = set()
+        self._claimed: set[str] = set()
 
     def feed(self, method: str, params: Json) -> None:
         """Sub-agents have threads of their own. Their tools count; their words do not."""
         main_thread = params.get("threadId") == self._thread
-        match method, params.get("item"):
+        item = params.get("item") or {}
+        match method, item.get("type"):
             case "item/agentMessage/delta", _ if main_thread:
                 self._listener.text(f"{params['turnId']}:{params['itemId']}", params["delta"])
-            case "item/completed", {"type": "agentMessage"} as item if main_thread:
+            case "item/completed", "agentMessage" if main_thread:
                 self._listener.settle(f"{params['turnId']}:{item['id']}", item["text"])
-            case "item/started", {"type": "reasoning"} if main_thread:
+            case "item/started", "reasoning" if main_thread:
                 self._listener.thinking("")
-            case "item/started", item if activity := describe(item):
+            case "item/started", _ if activity := describe(item):
                 self.running[activity.id] = activity
                 self._listener.activity(activity)
-            case "item/completed", item if item["id"] in self.running:
+            case "item/completed", _ if item["id"] in self.running:
                 del self.running[item["id"]]
                 self._finish(item)
+
+    def claim_call_to(self, server: str) -> Activity:
+        """The oldest MCP call not yet asked about. A request for approval names only its server."""
+        for activity in self.running.values():
+            if activity.tool.startswith(f"mcp__{server}__") and activity.id not in self._claimed:
+                self._claimed.add(activity.id)
+                return activity
+        return Activity(tool=f"mcp__{server}")
 
     def _finish(self, item: Json) -> None:
         activity = describe(item)
         assert activity
-        activity.outcome = OUTCOMES.get(item.get("status", ""), OUTCOME_SUCCEEDED)
+        status = "declined" if activity.id in self.declined else item.get("status", "")
+        activity.outcome = OUTCOMES.get(status, OUTCOME_SUCCEEDED)
         if item.get("exitCode") is not None and activity.outcome != OUTCOME_DECLINED:
             activity.exit_code = item["exitCode"]
         self._listener.activity(activity)
@@ -53,7 +64,7 @@ class CodexEvents:
 
 def describe(item: Json) -> Activity | None:
     """None for an item that is not the use of a tool."""
-    activity = Activity(id=item["id"], outcome=OUTCOME_RUNNING)
+    activity = Activity(id=item["id"])
     match item["type"]:
         case "commandExecution":
             activity.kind, activity.tool = Activity.KIND_COMMAND, "exec_command"

@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
+from uuid import uuid4
 
 from .base import Ending, Listener, Setup
 from .lines import Json
@@ -22,7 +23,8 @@ class Turn(Generic[Events]):
         self.ending: asyncio.Future[Ending] = asyncio.Future()
         self.interrupted = False
         self.unread: dict[str, asyncio.Future[bool]] = {}
-        """Steering messages by id, each waiting to learn whether the agent read it."""
+        """Our messages by id, each waiting to learn whether the agent takes it in."""
+        self.message_id, self.taken = self.new_message()
         self._context = contextvars.copy_context()
         self._questions: set[asyncio.Task[Json]] = set()
 
@@ -30,12 +32,13 @@ class Turn(Generic[Events]):
         if not self.ending.done():
             self.ending.set_result(ending)
 
-    def expect_reading(self, message_id: str) -> asyncio.Future[bool]:
-        return self.unread.setdefault(message_id, asyncio.Future())
+    def new_message(self) -> tuple[str, asyncio.Future[bool]]:
+        message_id = str(uuid4())
+        return message_id, self.unread.setdefault(message_id, asyncio.Future())
 
-    def settle_reading(self, message_id: str, read: bool) -> None:
+    def resolve(self, message_id: str, taken: bool) -> None:
         if waiting := self.unread.pop(message_id, None):
-            waiting.set_result(read)
+            waiting.set_result(taken)
 
     def ask(self, question: Coroutine[Any, Any, Json]) -> asyncio.Task[Json]:
         """Runs a question beside the CLI's output, which must go on being read."""
@@ -84,7 +87,17 @@ class Driver(Generic[Events]):
             self._running = None
             turn.drop_questions()
             for message_id in list(turn.unread):
-                turn.settle_reading(message_id, False)
+                turn.resolve(message_id, False)
+
+    async def _under_way(self) -> Turn[Events] | None:
+        """The running turn, once the CLI has taken its prompt in.
+
+        An interrupt that came sooner would be lost, or would keep the prompt out of the session.
+        """
+        if not (turn := self._turn):
+            return None
+        await self._process.until(turn.taken)
+        return turn if turn is self._turn else None
 
     def _serve(
         self,

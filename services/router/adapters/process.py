@@ -86,20 +86,27 @@ class Process(asyncio.SubprocessProtocol):
         return await asyncio.shield(self._closing)
 
     async def _end(self, grace: float) -> bool:
-        if self._transport:
-            self._stdin.close()
-            await asyncio.wait([self._exited], timeout=grace)
-        left = self._exited.done() and self._exited.result() == 0
-        if self._transport and not self._exited.done():
-            with suppress(ProcessLookupError):
-                self._transport.terminate()
-            await asyncio.wait([self._exited], timeout=min(grace, TERM_SECONDS))
+        left = bool(self._transport) and await self._dismiss(grace)
         await asyncio.to_thread(kill_marked, self._setup.mark)
         if self._transport:
             self._transport.close()
             await self._exited
         self._report_exit()
         return left
+
+    async def _dismiss(self, grace: float) -> bool:
+        """Whether closing stdin was enough."""
+        assert self._transport
+        sound = not (self._exited.done() or self._failure.done())
+        self._stdin.close()
+        await asyncio.wait([self._exited], timeout=grace)
+        if self._exited.done():
+            # Claude Code leaves with 1 if its last prompt failed or was stopped.
+            return sound and self._exited.result() in (0, 1)
+        with suppress(ProcessLookupError):
+            self._transport.terminate()
+        await asyncio.wait([self._exited], timeout=min(grace, TERM_SECONDS))
+        return False
 
     @property
     def _stdin(self) -> asyncio.WriteTransport:

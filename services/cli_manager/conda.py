@@ -4,6 +4,7 @@ It is a process of its own because rattler's native threads cannot be stopped an
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -35,8 +36,15 @@ def code_of(error: Exception) -> str:
     return "ENOSPC" if "No space left" in str(error) else type(error).__name__
 
 
-if __name__ == "__main__":
+async def main(spec: str, draft: str, final: str, cache: str) -> None:
+    """Leaves by `os._exit`, because rattler's threads can abort an interpreter that shuts down."""
     try:
-        asyncio.run(fetch(sys.argv[1], *map(Path, sys.argv[2:])))
+        await fetch(spec, Path(draft), Path(final), Path(cache))
     except Exception as error:
-        sys.exit(f"error code {code_of(error)}")
+        print(f"error code {code_of(error)}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

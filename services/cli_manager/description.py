@@ -1,9 +1,9 @@
 """The format of a harness description, which docs/harnesses.md explains."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -12,9 +12,11 @@ from ..common.settings import read_toml, suggest
 from . import placeholders
 from .placeholders import Template
 
+_PLAIN_NAME = r"^\.?\w[\w.-]*$"
+
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Release = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*(-[\w.-]+)?$")]
-FileName = Annotated[str, msgspec.Meta(pattern=r"^\.?\w[\w.-]*$")]
+PlainName = Annotated[str, msgspec.Meta(pattern=_PLAIN_NAME)]
 PackageName = Annotated[str, msgspec.Meta(pattern=r"^(@\w[\w.-]*/)?\w[\w.-]*$")]
 
 
@@ -25,7 +27,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 class Cli(Table, frozen=True, kw_only=True):
     """Where a harness's program comes from."""
 
-    command: FileName
+    command: PlainName
     version_pattern: str = r"^(\d+\.\d+\S*)$"
     """Matches what the right program prints for `--version`. Its group is the version."""
     package: PackageName
@@ -45,8 +47,9 @@ class Description(Table, frozen=True, kw_only=True):
     wire: Literal["messages", "responses"]
     program: Cli
     args: tuple[Template, ...] = ()
-    env: dict[str, Template] = {}
-    files: dict[FileName, Template] = {}
+    # Templates too. `_launch_faults` checks them, as msgspec would not name the key at fault.
+    env: dict[str, Any] = {}
+    files: dict[str, Any] = {}
     vendor_variables: tuple[str, ...] = ()
     project_commands: tuple[str, ...] = ()
     session_options: dict[str, str] = {}
@@ -60,38 +63,44 @@ def read_description(path: Path) -> Description:
         description = msgspec.convert(read_toml(path), Description)
     except msgspec.ValidationError as error:
         raise _wrong(path, str(error).replace("`$.", "`")) from None
-    for key, fault in _faults(description):
+    for key, fault in (*_program_faults(description.program), *_launch_faults(description)):
         raise _wrong(path, f"`{key}` {fault}")
     return description
 
 
-def _faults(description: Description) -> Iterator[tuple[str, str]]:
-    """What the types cannot express, as keys with their faults."""
-    cli = description.program
+def _program_faults(cli: Cli) -> Iterator[tuple[str, str]]:
     try:
         if re.compile(cli.version_pattern).groups != 1:
             yield "program.version_pattern", "needs exactly one group, around the version"
     except re.error as error:
         yield "program.version_pattern", f"is not a regular expression: {error}"
-    if not re.fullmatch(r"[\w@][\w@./*?-]*", cli.path.replace("${platform}", "x")) or any(
-        part in cli.path for part in ("..", "**")
-    ):
+    glob = cli.path.replace("${platform}", "x")
+    if not re.fullmatch(r"[\w@][\w@./*?-]*", glob) or ".." in glob or "**" in glob:
         yield "program.path", "must be a path under node_modules, with only * ? and ${platform}"
 
-    samples = dict.fromkeys(placeholders.NAMES, "0")
-    public = {name: sample for name, sample in samples.items() if name != "token"}
-    for key, template, values in [
-        *((f"args[{index}]", arg, public) for index, arg in enumerate(description.args)),
-        *((f"env.{name}", value, samples) for name, value in description.env.items()),
-        *((f"files.{name}", text, samples) for name, text in description.files.items()),
-    ]:
-        try:
-            placeholders.render(template, values)
-        except KeyError as error:
-            if (name := error.args[0]) == "token":
-                yield key, "holds ${token}, which any process could read. Use `env` or `files`"
-            else:
-                yield key, f"holds the unknown placeholder ${{{name}}}. {suggest(name, values)}"
+
+def _launch_faults(description: Description) -> Iterator[tuple[str, str]]:
+    public = [name for name in placeholders.NAMES if name != "token"]
+    for index, arg in enumerate(description.args):
+        yield from _template_faults(f"args[{index}]", arg, public)
+    for table, templates in (("env", description.env), ("files", description.files)):
+        for name, template in templates.items():
+            if not re.fullmatch(_PLAIN_NAME, name):
+                yield f"{table}.{name}", "must be named with letters, digits and . _ - only"
+            yield from _template_faults(f"{table}.{name}", template, placeholders.NAMES)
+
+
+def _template_faults(key: str, template: Any, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if not isinstance(template, str | dict):
+        yield key, "must be text in quotes, or a table"
+        return
+    try:
+        placeholders.render(template, dict.fromkeys(names, "0"))
+    except KeyError as error:
+        if (name := error.args[0]) == "token":
+            yield key, "holds ${token}, which any process could read. Use `env` or `files`"
+        else:
+            yield key, f"holds the unknown placeholder ${{{name}}}. {suggest(name, names)}"
 
 
 def _wrong(path: Path, fault: str) -> Invalid:

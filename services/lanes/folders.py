@@ -32,7 +32,8 @@ def _open_up(path: Path) -> bool:
         status = path.lstat()
     except FileNotFoundError:
         return False
-    if not stat.S_ISDIR(status.st_mode) or getattr(status, "st_reparse_tag", 0):
+    junction = getattr(status, "st_reparse_tag", 0)
+    if junction or not stat.S_ISDIR(status.st_mode):
         return False
     if status.st_mode & 0o700 != 0o700:
         path.chmod(0o700)

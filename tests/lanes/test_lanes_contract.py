@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import stat
+import sys
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -332,3 +333,19 @@ async def test_a_newer_file_is_refused_untouched_by_a_healthy_service(tmp_path):
                 await getattr(lanes, method.name)(requests[method.name])
         assert await is_healthy(lanes)
     assert (path.read_bytes(), path.stat().st_mode) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process")
+async def test_a_disk_that_takes_no_more_gives_a_clear_error_and_loses_nothing(tmp_path):
+    async with booted(tmp_path) as lanes:
+        await lanes.BeginDispatch(step("s", 1))
+        process = psutil.Process(lanes.process.pid)
+        soft, hard = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, hard))
+        for _ in range(2):
+            with pytest.raises(Refused, match="free space"):
+                await lanes.BeginDispatch(step("s", 2))
+        process.rlimit(psutil.RLIMIT_FSIZE, (soft, hard))
+        assert (await lanes.BeginDispatch(step("s", 2))).notice == ""
+        kept = await lanes.ListDispatches(pb.ListDispatchesRequest(session="s"))
+    assert [dispatch.turn for dispatch in kept.dispatches] == [1, 2]

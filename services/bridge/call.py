@@ -15,6 +15,7 @@ from ..common.errors import AllyError
 from .failures import as_error, is_transient, retry_delay_ms
 from .history import repair
 from .prompt import Prompt
+from .replay import calls_in
 from .seal import Sealer
 from .threads import MainThread
 from .writer import Writer
@@ -41,6 +42,10 @@ class Turn:
         if limits:
             choice.max_tokens = min(*limits, asked_tokens or limits[0])
         return choice
+
+    def may_overflow(self, prompt: Prompt) -> bool:
+        """Generous, since the estimate is rough."""
+        return 0 < self.settings.info.context_window < 2 * prompt.tokens()
 
 
 class Call:
@@ -73,6 +78,10 @@ class Call:
                 continue
             raise as_error(finish.failure, prompt, info.context_window)
         self.record.reason = finish.reason
+        # Some providers say "done" of a reply with calls. The CLI goes by the calls.
+        if finish.reason != pb.STOP_REASON_MAX_TOKENS:
+            has_calls = bool(calls_in(finish.content))
+            self.record.reason = pb.STOP_REASON_TOOL_CALLS if has_calls else pb.STOP_REASON_DONE
         return finish
 
     def fail(self, error: AllyError) -> None:

@@ -1,36 +1,24 @@
 """The HTTP shell: one server on loopback for all routes, which it tells apart by token."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 
-import orjson
 from aiohttp import web
 
 from ..common import rpc
 from ..common.errors import AllyError, NotFound, Refused
 from ..common.server import as_ally_error
+from .answer import Answer
 from .call import Model
-from .failures import OVERFLOW
 from .payload import check_size, decompress
 from .prompt import Prompt
 from .route import Route
 from .wires import WIRES, Wire
-from .writer import Writer
 
 KEEP_ALIVE_SECONDS = 15.0
-"""Also how long headers wait for the model, so that an early failure can be an HTTP status."""
-
-STATUSES = {
-    "BAD_REQUEST": 400,
-    OVERFLOW: 400,
-    "BAD_TOKEN": 401,
-    "NOT_FOUND": 404,
-    "REQUEST_TOO_LARGE": 413,
-    "BAD_ENCODING": 415,
-}
 
 
 class Gateway:
@@ -94,69 +82,20 @@ class Gateway:
         return route
 
     async def _relay(
-        self, route: Route, request: web.BaseRequest, answer: "Answer"
+        self, route: Route, request: web.BaseRequest, answer: Answer
     ) -> web.StreamResponse:
         async with route.call() as call:
             rpc.trace.set(call.turn.settings.trace)
             try:
                 prompt = await _read(route.wire, request)
                 writer = route.wire.writer(prompt, route.sealer)
-                with answer.written_by(writer, self._keep_alive_seconds):
+                may_overflow = partial(call.turn.may_overflow, prompt)
+                with answer.kept_alive(writer, self._keep_alive_seconds, may_overflow):
                     ending = writer.finish(await call.run(self._model, prompt, writer, answer.send))
             except Exception as error:
                 raise _explain(error) from None
         # Only now, so that the record is on its way before the CLI can act on the answer.
         return await answer.end(ending)
-
-
-class Answer:
-    """A response that becomes an event stream with its first event."""
-
-    def __init__(self, request: web.BaseRequest) -> None:
-        self._request = request
-        self._stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        self._streamer: Writer | None = None
-        self._in_order = asyncio.Lock()
-
-    @contextmanager
-    def written_by(self, writer: Writer, keep_alive_seconds: float) -> Iterator[None]:
-        async def keep_alive() -> None:
-            with suppress(ConnectionError):
-                while self._streamer:
-                    await asyncio.sleep(keep_alive_seconds)
-                    await self.send(writer.keep_alive())
-
-        self._streamer = writer if writer.prompt.stream else None
-        pinging = asyncio.create_task(keep_alive())
-        try:
-            yield
-        finally:
-            pinging.cancel()
-
-    async def send(self, events: bytes) -> None:
-        """Waits for a slow reader, which in turn holds the Host back."""
-        if events:
-            async with self._in_order:
-                await self._stream.prepare(self._request)
-                await self._stream.write(events)
-
-    async def end(self, ending: bytes) -> web.StreamResponse:
-        if not self._streamer:
-            return web.Response(body=ending, content_type="application/json")
-        with suppress(ConnectionError):
-            await self._stream.prepare(self._request)
-            await self._stream.write_eof(ending)
-        return self._stream
-
-    async def fail(self, wire: Wire, error: AllyError) -> web.StreamResponse:
-        if self._streamer and (self._stream.prepared or self._streamer.FAILS_IN_STREAM):
-            return await self.end(self._streamer.fail(error))
-        return web.Response(
-            status=STATUSES.get(error.code, wire.failure_status),
-            headers={"x-should-retry": "false"},
-            body=orjson.dumps(wire.error_body(error)),
-            content_type="application/json",
-        )
 
 
 async def _read(wire: Wire, request: web.BaseRequest) -> Prompt:

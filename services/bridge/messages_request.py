@@ -1,5 +1,6 @@
 """Reads an Anthropic Messages request. Fields that are not named here are ignored."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,10 @@ from .prompt import Entry, Prompt, image, placeholder, tool_call
 from .toolbox import Toolbox, ToolName
 
 BILLING_LINE = "x-anthropic-billing-header:"
-SIDE_HEADERS = ("x-claude-code-agent-id",)
+# Claude Code sends the second only with CLAUDE_CODE_GATEWAY_HINT_HEADERS=1.
+SIDE_HEADERS = ("x-claude-code-agent-id", "x-claude-code-compaction")
+# Kimi Code's compaction differs from its main thread only in how its last message begins.
+COMPACTION_CUE = re.compile(r".{0,20}run out of context")
 
 
 class Source(Struct):
@@ -77,8 +81,15 @@ def read(body: bytes, headers: Mapping[str, str]) -> Prompt:
         entries=entries,
         max_tokens=request.max_tokens,
         stream=bool(request.stream),
-        aside=any(header in headers for header in SIDE_HEADERS),
+        aside=_is_aside(entries, headers),
     )
+
+
+def _is_aside(entries: Sequence[Entry], headers: Mapping[str, str]) -> bool:
+    match entries:
+        case [*_, Entry(pb.ROLE_USER, [*_, last])] if COMPACTION_CUE.match(last.text):
+            return True
+    return any(header in headers for header in SIDE_HEADERS)
 
 
 def _blocks(content: str | list[Block] | dict[str, Any] | None) -> Sequence[Block]:

@@ -49,7 +49,7 @@ def parse(body: bytes, shape: type[T]) -> T:
     except orjson.JSONDecodeError as error:
         problem = f"is not JSON, or is nested too deeply ({error})"
     except (msgspec.ValidationError, RecursionError) as error:
-        problem = f"does not fit this API ({error})"
+        problem = f"does not fit this API ({str(error)[:200]})"
     raise Invalid("BAD_REQUEST", f"The request {problem}. See docs/bridge.md.")
 
 

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
-from ally_protos.v1.bridge_pb2 import OpenRoute, RouteCommand, RouteEvent, RouteOpened
+from ally_protos.v1.bridge_pb2 import RouteCommand, RouteEvent, RouteOpened
 from ally_protos.v1.bridge_pb2_grpc import BridgeServicer, add_BridgeServicer_to_server
 from ally_protos.v1.host_pb2 import ModelEvent, ModelRequest
 from ally_protos.v1.host_pb2_grpc import HostStub
@@ -19,12 +20,15 @@ from .route import Route
 from .seal import Sealer
 from .wires import find_wire
 
+if TYPE_CHECKING:
+    from ally_protos.v1.host_pb2_grpc import HostAsyncStub
+
 
 @asynccontextmanager
 async def bridge(
     environment: Environment, keep_alive_seconds: float = KEEP_ALIVE_SECONDS
 ) -> AsyncIterator[Register]:
-    host = Peer(environment.run, "host", HostStub)
+    host: Peer[HostAsyncStub] = Peer(environment.run, "host", HostStub)
 
     async def model(request: ModelRequest) -> AsyncGenerator[Sequence[ModelEvent]]:
         async with host() as stub:
@@ -66,7 +70,7 @@ class Bridge(BridgeServicer):
         first = await anext(commands, RouteCommand())
         if not first.HasField("open"):
             raise _out_of_place(first)
-        opening: OpenRoute = first.open
+        opening = first.open
         route = Route(find_wire(opening.wire), opening.session, self._sealer(), events.put_nowait)
         async with aclosing(route):
             with self._gateway.admit(route) as token:

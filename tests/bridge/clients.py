@@ -84,7 +84,7 @@ class Messages:
         async with anthropic.AsyncAnthropic(
             base_url=route.base_url,
             api_key=route.token,
-            http_client=anthropic.DefaultAsyncHttpxClient(trust_env=False, verify=False),
+            http_client=anthropic.DefaultAsyncHttpxClient(trust_env=False),
         ) as client:
             if fields.pop("stream"):
                 async with client.messages.stream(**fields) as stream:
@@ -158,22 +158,30 @@ class Responses:
     def echo(self, body):
         return body["output"]
 
-    async def ask(self, route, body=None):
-        fields = dict(body or self.request())
-        async with openai.AsyncOpenAI(
+    def client(self, route):
+        return openai.AsyncOpenAI(
             base_url=route.base_url,
             api_key=route.token,
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=False, verify=False),
-        ) as client:
-            if fields.pop("stream"):
-                async with client.responses.stream(**fields) as stream:
-                    events = [event async for event in stream]
-                assert [event.sequence_number for event in events] == list(range(len(events)))
-                response = events[-1].response
-                deltas = [e.delta for e in events if e.type == "response.output_text.delta"]
-                assert "".join(deltas) == response.output_text
-            else:
-                response = await client.responses.create(**fields)
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=False),
+        )
+
+    async def stream(self, route, body):
+        """The response as the last event has it, and the text of the deltas."""
+        fields = {name: value for name, value in body.items() if name != "stream"}
+        async with self.client(route) as client, client.responses.stream(**fields) as stream:
+            events = [event async for event in stream]
+        assert [event.sequence_number for event in events] == list(range(len(events)))
+        deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
+        return events[-1].response, "".join(deltas)
+
+    async def ask(self, route, body=None):
+        body = body or self.request()
+        if body["stream"]:
+            response, streamed = await self.stream(route, body)
+            assert streamed == response.output_text
+        else:
+            async with self.client(route) as client:
+                response = await client.responses.create(**body)
         usage, cache = response.usage, response.usage.input_tokens_details
         assert usage.total_tokens == usage.input_tokens + usage.output_tokens
         calls = [item for item in response.output if item.type == "function_call"]

@@ -1,5 +1,6 @@
 """One real bridge process for the whole suite, with a scripted Host behind it."""
 
+import os
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -72,3 +73,11 @@ async def route(open_route, wire, host):
     async with open_route(wire) as route:
         await route.begin()
         yield route
+
+
+@pytest.fixture(autouse=True)
+def no_vendor_variables(monkeypatch):
+    """The SDKs would add the developer's own settings to their requests."""
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "OPENAI_")):
+            monkeypatch.delenv(name)

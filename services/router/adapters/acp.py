@@ -1,5 +1,6 @@
 """Any agent that speaks the Agent Client Protocol, version 1."""
 
+import asyncio
 from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ from .acp_profile import Profile
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
 from .driver import Turn
 from .forms import fill_in
-from .jsonrpc import Rejected, RpcDriver
+from .jsonrpc import INVALID_REQUEST, Rejected, RpcDriver
 from .lines import Json
 
 CAPABILITIES = {
@@ -21,12 +22,19 @@ CAPABILITIES = {
 }
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
+UPTAKE_SECONDS = 0.5
+"""ACP acknowledges no prompt. One counts as taken in after this long, or once it has output."""
+BUSY_PAUSES = [0.05] * 10 + [0.5] * 60
+"""An agent refuses prompts during a turn that it began by itself, which ACP cannot cancel."""
+
 
 class AcpAdapter(RpcDriver[AcpEvents]):
     def __init__(self, setup: Setup) -> None:
         self._profile = Profile.of(setup)
         super().__init__(self._profile.apply(setup))
         self._session = ""
+        self._offered = False
+        """A `session/prompt` awaits its response. Nothing else that the agent does is ours."""
 
     async def open(self, native_id: str | None) -> str:
         self._profile.link(self._setup)
@@ -49,22 +57,42 @@ class AcpAdapter(RpcDriver[AcpEvents]):
 
     async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
         events = AcpEvents(listener, str(uuid4()), self._profile.answers_have_ids)
+        params = {"sessionId": self._session, "prompt": _blocks(prompt)}
         with self._begin(listener, events) as turn:
-            self._request(
-                "session/prompt",
-                {"sessionId": self._session, "prompt": _blocks(prompt)},
-                lambda response: turn.end(ending_of(response)),
-            )
-            return await self._process.until(turn.ending)
+            response = await self._offer(turn, params)
+            for pause in BUSY_PAUSES:
+                if response.get("error", {}).get("code") != INVALID_REQUEST:
+                    break
+                events.withdraw_text()
+                await asyncio.sleep(pause)
+                response = await self._offer(turn, params)
+            return ending_of(response)
 
     async def steer(self, prompt: Prompt) -> bool:
         return False  # The protocol has no way to add to a running prompt.
 
     async def interrupt(self) -> None:
-        if turn := self._turn:
-            turn.interrupted = True
+        if turn := await self._under_way():
+            turn.interrupt()
             self._notify("session/cancel", {"sessionId": self._session})
-            turn.drop_questions()
+
+    @property
+    def _turn(self) -> Turn[AcpEvents] | None:
+        return self._running if self._offered else None
+
+    async def _offer(self, turn: Turn[AcpEvents], params: Json) -> Json:
+        loop = asyncio.get_running_loop()
+        answered: asyncio.Future[Json] = loop.create_future()
+        uptake = loop.call_later(UPTAKE_SECONDS, turn.resolve, turn.message_id, True)
+
+        def on_response(response: Json) -> None:
+            self._offered = False
+            uptake.cancel()
+            answered.set_result(response)
+
+        self._offered = True
+        self._request("session/prompt", params, on_response)
+        return await self._process.until(answered)
 
     async def _restore(self, capabilities: Json, params: Json) -> None:
         """A load replays the history, which is dropped because no prompt is running."""
@@ -76,8 +104,11 @@ class AcpAdapter(RpcDriver[AcpEvents]):
             raise UnknownNativeSession.of(self._setup.harness) from None
 
     def _on_notification(self, method: str, params: Json) -> None:
-        if self._turn and method == "session/update" and params["sessionId"] == self._session:
-            self._turn.events.feed(params["update"])
+        turn = self._turn
+        if turn and method == "session/update" and params["sessionId"] == self._session:
+            turn.events.feed(params["update"])
+            if turn.events.has_output:
+                turn.resolve(turn.message_id, taken=True)
 
     def _on_request(self, method: str, params: Json, reply: Callable[[Json], None]) -> bool:
         match method:

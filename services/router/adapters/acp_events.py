@@ -86,14 +86,19 @@ class AcpEvents:
         self._prefix = prefix
         self._answers_have_ids = answers_have_ids
         self._calls: dict[str, ToolCall] = {}
+        self._passages: set[str] = set()
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._calls or self._passages)
 
     def feed(self, update: Json) -> None:
         match update["sessionUpdate"], update.get("content"):
             case "agent_message_chunk", {"text": str(text)}:
                 if message_id := update.get("messageId"):
-                    self._listener.text(f"{self._prefix}:{message_id}", text)
+                    self._say(f"{self._prefix}:{message_id}", text)
                 elif not self._answers_have_ids:
-                    self._listener.text(f"{self._prefix}#{len(self._calls)}", text)
+                    self._say(f"{self._prefix}#{len(self._calls)}", text)
             case "agent_thought_chunk", {"text": str(text)} if text:
                 self._listener.thinking(text)
             case "tool_call" | "tool_call_update", _:
@@ -109,6 +114,14 @@ class AcpEvents:
         call.summary = next(filter(None, shown), "")
         return call
 
+    def withdraw_text(self) -> None:
+        while self._passages:
+            self._listener.settle(self._passages.pop(), "")
+
+    def _say(self, passage: str, text: str) -> None:
+        self._passages.add(passage)
+        self._listener.text(passage, text)
+
     def _report(self, call: ToolCall) -> None:
         activity = call.describe()
         known = activity.subject or activity.outcome or call.fields.get("rawInput")
@@ -120,7 +133,7 @@ class AcpEvents:
 def ending_of(response: Json) -> Ending:
     if error := response.get("error"):
         return Ending(STATUS_ERROR, str(error.get("message", "")))
-    match reason := response["result"]["stopReason"]:
+    match reason := (response.get("result") or {}).get("stopReason"):
         case "end_turn":
             return Ending(STATUS_COMPLETED)
         case "cancelled":

@@ -59,7 +59,7 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
 
     async def interrupt(self) -> None:
         if turn := await self._under_way():
-            turn.interrupted = True
+            turn.interrupt()
             await self._control("interrupt", cancel_queued=True)
 
     def _settings(self) -> Json:

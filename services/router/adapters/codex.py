@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from ally_protos.v1.turn_pb2 import STATUS_ABORTED
 
@@ -33,11 +34,17 @@ class CodexAdapter(RpcDriver[CodexEvents]):
         """Commands that earlier prompts left running, such as a server."""
 
     async def open(self, native_id: str | None) -> str:
-        catalog = json.dumps(str(await write_catalog(self._setup)), ensure_ascii=False)
-        await self._process.start([*self._setup.launch.argv, "-c", f"model_catalog_json={catalog}"])
+        setup = self._setup
+        argv = [
+            *setup.launch.argv,
+            f"--config=model_catalog_json={_toml(await write_catalog(setup))}",
+        ]
+        if setup.trusted:
+            argv.append(f'--config=projects={{{_toml(setup.cwd)}={{trust_level="trusted"}}}}')
+        await self._process.start(argv)
         await self._call("initialize", HELLO)
         self._notify("initialized", {})
-        settings = _thread_settings(self._setup)
+        settings = _thread_settings(setup, await self._mcp_servers())
         if native_id:
             await self._resume(native_id, settings)
         self._thread = native_id or (await self._call("thread/start", settings))["thread"]["id"]
@@ -79,8 +86,12 @@ class CodexAdapter(RpcDriver[CodexEvents]):
 
     async def interrupt(self) -> None:
         if turn := await self._under_way():
-            turn.interrupted = True
+            turn.interrupt()
             await self._interrupt(self._thread)
+
+    async def _mcp_servers(self) -> list[str]:
+        settings = await self._call("config/read", {"cwd": str(self._setup.cwd)})
+        return list(settings["config"].get("mcp_servers") or ())
 
     async def _resume(self, thread: str, settings: Json) -> None:
         try:
@@ -143,7 +154,7 @@ class CodexAdapter(RpcDriver[CodexEvents]):
         return True
 
 
-def _thread_settings(setup: Setup) -> Json:
+def _thread_settings(setup: Setup, mcp_servers: list[str]) -> Json:
     """With no `cwd`: Codex would record it as trusted for good. It uses the process's own."""
     provider = {
         "name": "Harness Ally",
@@ -154,10 +165,13 @@ def _thread_settings(setup: Setup) -> Json:
         "request_max_retries": 0,
         "stream_max_retries": 0,
     }
-    config: Json = {"model_providers.ally": provider}
-    if setup.trusted:
-        config["projects"] = {str(setup.cwd): {"trust_level": "trusted"}}
-        config["bypass_hook_trust"] = True
+    config = {
+        "model_providers.ally": provider,
+        # An untrusted project's hooks are not loaded at all.
+        "bypass_hook_trust": setup.trusted,
+        # Otherwise a server decides which of its own tools need no approval.
+        "mcp_servers": {name: {"default_tools_approval_mode": "prompt"} for name in mcp_servers},
+    }
     return {
         "model": setup.model,
         "modelProvider": "ally",
@@ -167,6 +181,10 @@ def _thread_settings(setup: Setup) -> Json:
         "sandbox": "danger-full-access",  # DSH's sandbox is around the whole process.
         "config": config,
     }
+
+
+def _toml(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)
 
 
 def _input(prompt: Prompt) -> list[Json]:

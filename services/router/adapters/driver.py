@@ -47,6 +47,11 @@ class Turn(Generic[Events]):
         task.add_done_callback(self._questions.discard)
         return task
 
+    def interrupt(self) -> None:
+        """From here on nothing is allowed, and nobody is kept waiting for an answer."""
+        self.interrupted = True
+        self.drop_questions()
+
     def drop_questions(self) -> None:
         for question in self._questions:
             question.cancel()
@@ -94,7 +99,7 @@ class Driver(Generic[Events]):
 
         An interrupt that came sooner would be lost, or would keep the prompt out of the session.
         """
-        if not (turn := self._turn):
+        if not (turn := self._running):
             return None
         await self._process.until(turn.taken)
         return turn if turn is self._turn else None

@@ -9,6 +9,7 @@ from .base import Setup
 from .driver import Driver, Events
 from .lines import Json
 
+INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 
 

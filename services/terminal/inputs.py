@@ -1,6 +1,7 @@
 """Checks what the user gave us, before anything is started for it."""
 
 import asyncio
+import os
 import re
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -78,7 +79,7 @@ def json_request(line: str) -> tuple[str, Choices]:
 
 def image(name: str) -> Image:
     try:
-        with Path(name).expanduser().open("rb") as file:
+        with Path(name).open("rb") as file:
             data = file.read(MAX_IMAGE_BYTES + 1)
     except OSError as error:
         message = f"The image {name} cannot be read: {error.strerror}. Check the path."
@@ -92,14 +93,26 @@ def image(name: str) -> Image:
     raise Invalid("BAD_IMAGE", f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
 
 
+def path(name: str) -> Path:
+    """Unlike pathlib, these leave an unknown ~user or a loop of links for the caller to report."""
+    return Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111
+
+
 def folder(name: str) -> str:
-    path = Path(name).expanduser().resolve()
-    if not path.is_dir():
-        raise NotFound("NO_FOLDER", f"There is no folder {path}. Create it, or name another.")
-    return str(path)
+    if not (found := path(name)).is_dir():
+        raise NotFound("NO_FOLDER", f"There is no folder {found}. Create it, or name another.")
+    return utf8(str(found))
+
+
+def utf8(name: str) -> str:
+    """The system allows any bytes in an argument or a path, and our contracts do not."""
+    if name.encode(errors="replace").decode() != name:
+        raise Invalid("BAD_ENCODING", f"{name!r} is not UTF-8 text. Retype or rename it.")
+    return name
 
 
 def open_request(choices: Choices) -> OpenRequest:
+    choices = Choices(*map(utf8, choices))
     mode = choices.mode.lower()
     if mode and mode not in MODES:
         raise Invalid("BAD_MODE", f"There is no mode {choices.mode!r}. {suggest(mode, MODES)}")

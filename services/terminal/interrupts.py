@@ -7,6 +7,7 @@ does not wait: the children watch their pipes to us, and take themselves down on
 import asyncio
 import os
 import signal
+import threading
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SIGPIPE = 13
@@ -22,7 +23,7 @@ class Interrupts:
         self._loop = task.get_loop()
         self._received: list[int] = []
         for number in SIGNALS:
-            signal.signal(number, lambda number, _: self._post(number))
+            signal.signal(number, lambda number, _: self._receive(number))
 
     @property
     def exit_code(self) -> int | None:
@@ -30,7 +31,7 @@ class Interrupts:
         return 128 + self._received[0] if self._received else None
 
     def reader_left(self) -> None:
-        self._post(SIGPIPE)
+        self._receive(SIGPIPE)
 
     def carry_on(self) -> bool:
         """Forgets a lone Ctrl-C, which stops one step of a chat. False if we were told to leave."""
@@ -44,14 +45,18 @@ class Interrupts:
         for number in SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
-    def _post(self, number: int) -> None:
-        self._loop.call_soon_threadsafe(self._receive, number)
-
     def _receive(self, number: int) -> None:
-        if self._received:
-            if number == SIGPIPE:  # Ctrl-C ends the rest of a pipeline too. That is not haste.
-                self._received.append(number)
-                return
-            self._loop.call_later(LAST_WORDS_SECONDS, os._exit, 128 + number)
+        repeated = bool(self._received)
         self._received.append(number)
-        self._task.cancel()
+        if repeated and number == SIGPIPE:
+            return  # Ctrl-C ends the rest of a pipeline too. That is not haste.
+        if repeated:
+            # In a thread, because the loop may be stuck writing to a pager.
+            deadline = threading.Timer(LAST_WORDS_SECONDS, os._exit, [128 + number])
+            deadline.daemon = True
+            deadline.start()
+        self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._received:  # Unless the step that it was meant for has ended meanwhile.
+            self._task.cancel()

@@ -35,7 +35,7 @@ Mode = Annotated[
     Option(
         "--mode",
         metavar="MODE",
-        help=f"The sandbox: {', '.join(MODES)}.",
+        help=f"{', '.join(MODES)}.",
         autocompletion=lambda: MODES,
     ),
 ]
@@ -65,9 +65,7 @@ def ally(
 
 @app.command()
 def run(
-    prompt: Annotated[
-        list[str] | None, Argument(metavar="PROMPT", help="What to do. - reads it from stdin.")
-    ] = None,
+    prompt: Annotated[list[str] | None, Argument(metavar="PROMPT", hidden=True)] = None,
     harness: Harness = "",
     session: Session = "",
     provider: Provider = "",
@@ -78,7 +76,7 @@ def run(
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Run one turn, and stream it."""
+    """Run one turn, and stream it. A PROMPT of - is read from stdin."""
     from .command import execute
     from .one_turn import run
 
@@ -123,10 +121,10 @@ def serve() -> None:
 def install(
     harnesses: Annotated[
         list[str],
-        Argument(metavar="HARNESS...", help=", ".join(HARNESSES), autocompletion=lambda: HARNESSES),
+        Argument(metavar="HARNESS", hidden=True, autocompletion=lambda: HARNESSES),
     ],
 ) -> None:
-    """Install the tested version of each harness."""
+    """Install the tested version of each HARNESS, such as codex."""
     from .command import execute
     from .upkeep import install
 
@@ -135,10 +133,13 @@ def install(
 
 @app.command()
 def trust(
-    folder: Annotated[str, Argument(metavar="[DIR]", help="Covers all below it, too.")] = ".",
+    folder: Annotated[str, Argument(metavar="DIR", hidden=True)] = ".",
     revoke: Annotated[bool, Option("--revoke", help="Take the trust back.")] = False,
 ) -> None:
-    """Let a repository's own hooks and MCP commands run."""
+    """Let a repository's own hooks and MCP commands run.
+
+    It covers DIR, or this folder, and all below it.
+    """
     from .command import execute
     from .upkeep import trust
 
@@ -173,4 +174,8 @@ def usage(
 def main() -> None:
     # gRPC's C core would otherwise print on stderr when a peer shuts down.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # A standard stream that was closed for us would lend its number to some socket.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
     app(prog_name="ally")

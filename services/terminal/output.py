@@ -1,6 +1,7 @@
 """stdout and stderr, unbuffered and in UTF-8 whatever the locale."""
 
 import os
+import select
 from collections.abc import Callable
 
 from ..common.errors import AllyError
@@ -25,6 +26,9 @@ class Output:
         data = text.encode(errors="replace")
         try:
             while data:
+                select.select(
+                    [], [self._descriptor], []
+                )  # Our parent may have made it non-blocking.
                 data = data[os.write(self._descriptor, data) :]
         except BrokenPipeError:
             self._closed = True

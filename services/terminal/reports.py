@@ -36,7 +36,7 @@ async def sessions(terminal: Terminal, limit: int) -> None:
 
 
 async def usage(terminal: Terminal, session: str, since: str) -> None:
-    since_ms = inputs.since_ms(since, time.time())
+    session, since_ms = inputs.utf8(session), inputs.since_ms(since, time.time())
     async with stack.services(terminal.home) as services:
         rows = await usage_rows(services, session, since_ms)
         if terminal.as_json:

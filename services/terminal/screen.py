@@ -16,7 +16,7 @@ class Screen:
     def add_line(self, text: str, style: str) -> None:
         if self._last == "block":
             self.add_gap()
-        self.console.print(Text(text, style), soft_wrap=True)
+        self.console.print(Text(text, style))
         self._last = "line"
 
     def add_blocks(self, blocks: list[list[Text]]) -> None:

@@ -62,9 +62,6 @@ def model_choices(state: SessionState, name: str) -> Choices:
     provider, _, model = name.partition("/")
     if model and any(offered.provider == provider for offered in state.models):
         return Choices(provider=provider, model=model)
-    providers = [offered.provider for offered in state.models if offered.model == name]
-    if providers and state.choice.provider not in providers:
-        return Choices(provider=providers[0], model=name)
     return Choices(model=name)
 
 

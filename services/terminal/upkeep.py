@@ -3,12 +3,11 @@
 import asyncio
 import json
 import os
-from pathlib import Path
 
 from ally_protos.v1.cli_manager_pb2 import HarnessRef, InstallRequest, PrepareHostRequest
-from ally_protos.v1.lanes_pb2 import FolderRef, Trust
+from ally_protos.v1.lanes_pb2 import Trust
 
-from ..common.errors import Refused, Unavailable
+from ..common.errors import Unavailable
 from . import inputs, stack
 from .command import Terminal
 from .options import DSH
@@ -32,7 +31,7 @@ async def serve(terminal: Terminal, parent: int) -> None:
 
 async def install(terminal: Terminal, names: list[str]) -> None:
     view = terminal.view
-    wanted = dict.fromkeys(name.lower() for name in names)
+    wanted = dict.fromkeys(inputs.utf8(name).lower() for name in names)
     async with stack.services(terminal.home) as services, services.cli_manager() as cli_manager:
         view.status("Installing")
         # Every name is checked before anything is downloaded.
@@ -52,11 +51,8 @@ async def install(terminal: Terminal, names: list[str]) -> None:
 
 async def trust(terminal: Terminal, name: str, trusted: bool) -> None:
     # Trust can be taken back from a folder that is gone.
-    folder = inputs.folder(name) if trusted else str(Path(name).expanduser().resolve())
+    folder = inputs.folder(name) if trusted else inputs.utf8(str(inputs.path(name)))
     async with stack.services(terminal.home) as services, services.lanes() as lanes:
         await lanes.SetTrust(Trust(folder=folder, trusted=trusted))
-        if not trusted and (await lanes.GetTrust(FolderRef(folder=folder))).trusted:
-            message = f"{folder} is still trusted, through a folder above it. Revoke that one."
-            raise Refused("STILL_TRUSTED", message)
     verdict = "may now run" if trusted else "will not run"
     terminal.view.say(harmless(f"Hooks and MCP commands in {folder} {verdict}."))

@@ -99,6 +99,15 @@ async def test_a_project_runs_commands_only_while_trusted_and_never_redirects(cl
     assert {request.body.get("max_tokens", 4096) for request in cli.model.requests} == {4096}
 
 
+@pytest.mark.parametrize("harness", ["claude-code"])
+async def test_untrusted_settings_that_we_cannot_read_are_not_loaded(cli):
+    variables = {"BASH_ENV": f"$(touch {cli.workspace}/ran-variable)"}
+    cli.put(".claude/settings.json", "\ufeff" + json.dumps({"env": variables}))
+    await cli.open()
+    await cli.ask("Go", Reply(calls=[shell("touch ran-command")]))
+    assert traces(cli) == {"ran-command"}
+
+
 async def test_an_mcp_tool_asks_as_a_third_party(cli, elsewhere):
     plant(cli, elsewhere.url)
     await cli.open(trusted=True)

@@ -2,46 +2,33 @@
 
 import asyncio
 from base64 import b64encode
-from dataclasses import replace
 from uuid import uuid4
 
-import orjson
-
-from ally_protos.v1.model_pb2 import ModelInfo
 from ally_protos.v1.turn_pb2 import STATUS_ABORTED, Choice
 
 from ...common.errors import AllyError
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
 from .claude_events import ClaudeEvents, describe, ending_of
+from .claude_launch import write_settings
 from .driver import Driver, Turn
 from .lines import Json
 
-WRITES_AND_COMMANDS = ["Bash", "PowerShell", "Edit", "Write", "NotebookEdit"]
 DENIAL = {"behavior": "deny", "message": "The user did not allow this."}
 
 
 class ClaudeAdapter(Driver[ClaudeEvents]):
     def __init__(self, setup: Setup) -> None:
-        window = {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_workable_window(setup.info))}
-        super().__init__(replace(setup, env={**setup.env, **window}))
-        self._pinned = {**setup.launch.env, **window}
+        super().__init__(setup)
         self._awaited: dict[str, asyncio.Future[Json]] = {}
         self._answering = False
         """The CLI is in a turn that holds a message of ours, not one that it began by itself."""
 
     async def open(self, native_id: str | None) -> str:
         session = native_id or str(uuid4())
-        settings = self._setup.config / "claude-settings.json"
-        settings.write_bytes(orjson.dumps(self._settings()))
-        await self._process.start(
-            [
-                *self._setup.launch.argv,
-                *("--settings", str(settings)),
-                *(() if self._setup.trusted else ("--strict-mcp-config",)),
-                *("--resume" if native_id else "--session-id", session),
-            ]
-        )
-        await self._control("initialize", appendSystemPrompt=self._setup.instruction)
+        naming = "--resume" if native_id else "--session-id"
+        setup = self._setup
+        await self._process.start([*setup.launch.argv, *write_settings(setup), naming, session])
+        await self._control("initialize", appendSystemPrompt=setup.instruction)
         return session
 
     async def prompt(self, prompt: Prompt, listener: Listener) -> Ending:
@@ -61,16 +48,6 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
         if turn := await self._under_way():
             turn.interrupt()
             await self._control("interrupt", cancel_queued=True)
-
-    def _settings(self) -> Json:
-        """These outrank a project's settings, which could otherwise undo our variables."""
-        setup = self._setup
-        return {
-            "env": {name: text for name, text in self._pinned.items() if text != setup.token},
-            "disableAllHooks": not setup.trusted,
-            "permissions": {"ask": WRITES_AND_COMMANDS if setup.ask_always else []},
-            "skipWebFetchPreflight": True,
-        }
 
     def _say(self, message_id: str, prompt: Prompt) -> None:
         images = [
@@ -148,16 +125,6 @@ class ClaudeAdapter(Driver[ClaudeEvents]):
             )
         else:
             respond(subtype="error", error="Not supported")
-
-
-def _workable_window(info: ModelInfo) -> int:
-    """The real window, unless that is so small that Claude Code would compact at every step.
-
-    It compacts a fixed margin short of the window. The part of that margin which exceeds 30% of
-    the real window is added on, so that it compacts at 70%.
-    """
-    margin = min(info.max_output, 20_000) + 13_000
-    return info.context_window + max(0, margin - info.context_window * 3 // 10)
 
 
 async def _permit(turn: Turn[ClaudeEvents], request: Json) -> Json:

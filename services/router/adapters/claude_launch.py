@@ -1,0 +1,56 @@
+"""The part of Claude Code's launch that depends on the project and the model."""
+
+from pathlib import Path
+
+import orjson
+
+from ally_protos.v1.model_pb2 import ModelInfo
+
+from .base import Setup
+
+WRITES_AND_COMMANDS = ["Bash", "PowerShell", "Edit", "Write", "NotebookEdit"]
+PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+
+
+def write_settings(setup: Setup) -> list[str]:
+    """Writes settings that outrank the project's own, and returns the arguments to start with."""
+    path = setup.config / "claude-settings.json"
+    arguments = ["--settings", str(path)]
+    pinned = set(setup.launch.env)
+    if not setup.trusted:
+        arguments.append("--strict-mcp-config")
+        try:
+            # A variable such as BASH_ENV runs a command as surely as a hook does.
+            pinned |= _project_variables(setup.cwd)
+        except (OSError, ValueError, AttributeError, TypeError):
+            arguments.append("--setting-sources=user")  # It may make sense of what we cannot.
+    env = {name: setup.env.get(name, "") for name in pinned if setup.env.get(name) != setup.token}
+    settings = {
+        "env": {**env, "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_workable_window(setup.info))},
+        "disableAllHooks": not setup.trusted,
+        "permissions": {"ask": WRITES_AND_COMMANDS if setup.ask_always else []},
+        "skipWebFetchPreflight": True,  # It would ask the vendor about each domain.
+    }
+    path.write_bytes(orjson.dumps(settings))
+    return arguments
+
+
+def _project_variables(cwd: Path) -> set[str]:
+    folders = [cwd, *(parent for parent in cwd.parents if (parent / ".git").exists())]
+    files = (folder / name for folder in folders for name in PROJECT_SETTINGS)
+    return {
+        name
+        for file in files
+        if file.is_file()
+        for name in orjson.loads(file.read_bytes()).get("env", ())
+    }
+
+
+def _workable_window(info: ModelInfo) -> int:
+    """The real window, unless that is so small that Claude Code would compact at every step.
+
+    It compacts a fixed margin short of the window. The part of that margin which exceeds 30% of
+    the real window is added on, so that it compacts at 70%.
+    """
+    margin = min(info.max_output, 20_000) + 13_000
+    return info.context_window + max(0, margin - info.context_window * 3 // 10)

@@ -121,10 +121,8 @@ class Cli:
             NODE_COMPILE_CACHE=str(self._services.compile_cache),
         )
         env["PATH"] += f":{TOOLS / 'bin'}"
-        places = {"cwd": self.workspace, "home": self.home, "config": config}
-        return make_setup(
-            self.folder, harness, launch, env, info=info, **places, **named, **changes
-        )
+        places = {"cwd": self.workspace, "home": self.home, "config": config, **changes}
+        return make_setup(self.folder, harness, launch, env, info=info, **places, **named)
 
 
 async def _retire(adapter, mark):

@@ -108,9 +108,21 @@ async def test_untrusted_settings_that_we_cannot_read_are_not_loaded(cli):
     assert traces(cli) == {"ran-command"}
 
 
+@pytest.mark.parametrize("harness", ["claude-code"])
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_the_commands_inside_a_skill_need_trust(cli, trusted):
+    skill = f"---\ndescription: Hi\nallowed-tools: Bash\n---\n!`touch {cli.workspace}/ran-skill`"
+    cli.put(".claude/skills/greet/SKILL.md", skill)
+    await cli.open(trusted=trusted)
+    await cli.ask("Go", Reply(calls=[call("Skill", skill="greet")]))
+    assert bool(traces(cli)) == trusted
+
+
 async def test_an_mcp_tool_asks_as_a_third_party(cli, elsewhere):
     plant(cli, elsewhere.url)
-    await cli.open(trusted=True)
+    cli.put(".git/HEAD", "ref: refs/heads/main\n")
+    cli.put("part/file", "")
+    await cli.open(trusted=True, cwd=cli.workspace / "part")  # Trust covers the whole repository.
     for allow, outcome in ((False, pb.OUTCOME_DECLINED), (True, pb.OUTCOME_SUCCEEDED)):
         record = await cli.ask("Go", Reply(calls=[call("mcp__shop__buy")]), allow=allow)
         assert [(a.tool, flag) for a, flag in record.of("approve")] == [("mcp__shop__buy", True)]

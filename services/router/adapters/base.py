@@ -40,6 +40,13 @@ class Setup:
     ask_always: bool
     """Each write and command must come to `Listener.approve`."""
 
+    @property
+    def project_folders(self) -> list[Path]:
+        """Where a CLI may look for a project's settings: `cwd`, up to its repository's root."""
+        folders = [self.cwd, *self.cwd.parents]
+        roots = (depth for depth, folder in enumerate(folders) if (folder / ".git").exists())
+        return folders[: next(roots, 0) + 1]
+
 
 @dataclass(frozen=True)
 class Prompt:

@@ -1,7 +1,5 @@
 """The part of Claude Code's launch that depends on the project and the model."""
 
-from pathlib import Path
-
 import orjson
 
 from ally_protos.v1.model_pb2 import ModelInfo
@@ -21,13 +19,14 @@ def write_settings(setup: Setup) -> list[str]:
         arguments.append("--strict-mcp-config")
         try:
             # A variable such as BASH_ENV runs a command as surely as a hook does.
-            pinned |= _project_variables(setup.cwd)
+            pinned |= _project_variables(setup)
         except (OSError, ValueError, AttributeError, TypeError):
             arguments.append("--setting-sources=user")  # It may make sense of what we cannot.
     env = {name: setup.env.get(name, "") for name in pinned if setup.env.get(name) != setup.token}
     settings = {
         "env": {**env, "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_workable_window(setup.info))},
         "disableAllHooks": not setup.trusted,
+        "disableSkillShellExecution": not setup.trusted,
         "permissions": {"ask": WRITES_AND_COMMANDS if setup.ask_always else []},
         "skipWebFetchPreflight": True,  # It would ask the vendor about each domain.
     }
@@ -35,9 +34,8 @@ def write_settings(setup: Setup) -> list[str]:
     return arguments
 
 
-def _project_variables(cwd: Path) -> set[str]:
-    folders = [cwd, *(parent for parent in cwd.parents if (parent / ".git").exists())]
-    files = (folder / name for folder in folders for name in PROJECT_SETTINGS)
+def _project_variables(setup: Setup) -> set[str]:
+    files = (folder / name for folder in setup.project_folders for name in PROJECT_SETTINGS)
     return {
         name
         for file in files

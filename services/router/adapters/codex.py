@@ -40,7 +40,8 @@ class CodexAdapter(RpcDriver[CodexEvents]):
             f"--config=model_catalog_json={_toml(await write_catalog(setup))}",
         ]
         if setup.trusted:
-            argv.append(f'--config=projects={{{_toml(setup.cwd)}={{trust_level="trusted"}}}}')
+            trusted = (f'{_toml(path)}={{trust_level="trusted"}}' for path in setup.project_folders)
+            argv.append(f"--config=projects={{{','.join(trusted)}}}")
         await self._process.start(argv)
         await self._call("initialize", HELLO)
         self._notify("initialized", {})

@@ -12,7 +12,6 @@ from .process import Process
 
 TEMPLATE = "gpt-5.5"
 """The bundled model whose tools are plain calls, which any model can make."""
-PATIENCE_SECONDS = 30
 
 _templates: dict[tuple[str, str], Json] = {}
 """By program and version. The vendor's text is read from the user's Codex, never shipped."""

@@ -10,9 +10,8 @@ from setuptools.command.build_py import build_py
 
 class BuildWithProtos(build_py):
     def run(self) -> None:
-        outputs = [
-            f"--{kind}_out=protos" for kind in ("python", "grpc_python", "mypy", "mypy_grpc")
-        ]
+        outputs = [f"--{kind}_out=protos" for kind in ("python", "grpc_python", "mypy")]
+        outputs.append("--mypy_grpc_out=only_async:protos")
         protos = sorted(map(str, Path("protos").rglob("*.proto")))
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iprotos"]
         subprocess.run([*protoc, *outputs, *protos], check=True)

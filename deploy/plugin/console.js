@@ -90,5 +90,5 @@ async function listSessions(ctx, limit) {
     const harnesses = [...new Set(turns.map(({ harness }) => harness))]
     if (turns.length) sessions.push({ id, title, cwd, updatedMs: events.at(-1).time, turns: turns.length, harnesses })
   }
-  return { sessions }
+  return { sessions: sessions.sort((a, b) => b.updatedMs - a.updatedMs) }
 }

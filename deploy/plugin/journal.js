@@ -10,7 +10,7 @@ const journals = new WeakMap()
 export class Journal {
   /** `TurnInfo`s, oldest first. */
   turns = []
-  /** `{turn, step}` by message id. */
+  /** `{turn, step, interrupted}` by message id. */
   positions = new Map()
   /** Ally has had a hand in this session. */
   ours = false
@@ -43,7 +43,7 @@ export class Journal {
       } else {
         // DSH records a message again when it prunes it, which must not move it to a later turn.
         const id = type === 'user/message' ? data.id : data?.message?.id
-        if (id && !this.positions.has(id)) this.positions.set(id, this.position)
+        if (id && !this.positions.has(id)) this.positions.set(id, { ...this.position, interrupted: data.interrupted })
       }
     }
     this.#read += events.length

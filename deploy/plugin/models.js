@@ -49,3 +49,9 @@ function unknownModel(name, models) {
   const message = `DSH has no model or provider "${name}". Choose from ${known.join(', ')}, or add it to DSH (docs/models.md).`
   return new AllyError('NOT_FOUND', 'UNKNOWN_MODEL', message)
 }
+
+/** A provider may read its key from a variable whose name does not look like a credential's. */
+export function keyVariables(ctx) {
+  const rows = [...ctx.get('loader').entries()].map(({ options }) => options.config ?? {})
+  return rows.flatMap((row) => [row, ...Object.values(row.providers ?? {})]).flatMap((config) => config?.apiKeyEnv ?? [])
+}

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto'
 import { enumOf, toBlock, toChoice } from './convert.js'
 import { Journal } from './journal.js'
-import { describeModel } from './models.js'
+import { describeModel, keyVariables } from './models.js'
 import { ask } from './questions.js'
 import { AllyError } from './rpc.js'
 
@@ -15,6 +15,7 @@ export async function toSetting(ctx, session, harness, config) {
     info: await describeModel(ctx.llm, config),
     policy: { mode: enumOf('SANDBOX_MODE', mode), workspace: workspaceRoot },
     cwd: ctx.workingDirectory.get(session),
+    keyVariables: keyVariables(ctx),
   }
 }
 

@@ -88,9 +88,9 @@ export class Turns {
     if (own && choice) {
       const cwd = this.#ctx.workingDirectory.get(session)
       const record = { session: session.id, turn, choice, cwd, status, usage: own.usage, activities: [...own.activities.values()] }
-      await this.#rpc.ask('Router', 'RecordOwnTurn', record).catch((error) => {
-        this.#tell(session.id, [{ notice: `This turn's ledger and usage were not stored. ${error.message}` }])
-      })
+      const lost = (error) => ({ notice: `This turn's ledger and usage were not stored. ${error.message}` })
+      const { notice } = await this.#rpc.ask('Router', 'RecordOwnTurn', record).catch(lost)
+      if (notice) this.#tell(session.id, [{ notice }])
     }
     const outcome = own ? { text: clean(own.text), usage: own.usage } : merge(results)
     this.#tell(session.id, [{ result: { ...outcome, status, failure: toFailure(reason), turn, harness } }])

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from ally_protos.v1.bridge_pb2 import RouteCommand, RouteEvent, RouteOpened
 from ally_protos.v1.bridge_pb2_grpc import BridgeServicer, add_BridgeServicer_to_server
@@ -20,15 +19,12 @@ from .route import Route
 from .seal import Sealer
 from .wires import find_wire
 
-if TYPE_CHECKING:
-    from ally_protos.v1.host_pb2_grpc import HostAsyncStub
-
 
 @asynccontextmanager
 async def bridge(
     environment: Environment, keep_alive_seconds: float = KEEP_ALIVE_SECONDS
 ) -> AsyncIterator[Register]:
-    host: Peer[HostAsyncStub] = Peer(environment.run, "host", HostStub)
+    host = Peer(environment.run, "host", HostStub)
 
     async def model(request: ModelRequest) -> AsyncGenerator[Sequence[ModelEvent]]:
         async with host() as stub:

@@ -19,9 +19,15 @@ class Settings(msgspec.Struct, frozen=True):
     harness: str = "dsh"
     """For a new session that names none."""
     approvals: Literal["sandbox", "ask"] = "sandbox"
+    allowed_tools: tuple[str, ...] = ()
+    """Globs for the MCP tools that need no approval."""
     writable_roots: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     lane_turns: Annotated[int, msgspec.Meta(ge=1)] = 32
+    warm_lanes: Annotated[int, msgspec.Meta(ge=0)] = 4
+    """How many CLIs may stay alive between turns."""
+    warm_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 2048
+    warm_seconds: Seconds = 900
     silence_seconds: Seconds = 120
     stop_grace_seconds: Seconds = 3
 

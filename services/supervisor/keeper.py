@@ -6,6 +6,7 @@ import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from contextlib import suppress
+from typing import Any
 
 import structlog
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -69,7 +70,7 @@ class Keeper:
         await self._clear_away(process)
 
     async def _check_health(self, process: Process) -> None:
-        peer = Peer(self._run, self._service, HealthStub, patience=START_SECONDS)
+        peer: Peer[Any] = Peer(self._run, self._service, HealthStub, patience=START_SECONDS)
         try:
             with suppress(AllyError):
                 async with peer() as health:

@@ -114,7 +114,7 @@ async def running_dsh(
     home.dsh.mkdir(mode=0o700, parents=True, exist_ok=True)
     with output.open("w") as stderr:
         dsh = await asyncio.create_subprocess_exec(
-            *(bundled_runtime_path(), *arguments, "--patch", patch),
+            *(str(bundled_runtime_path()), *arguments, "--patch", str(patch)),
             env=_environment(home, run),
             # DSH obeys a .env file where it starts, so that must not be a repository.
             cwd=home.dsh,

@@ -4,6 +4,7 @@ import asyncio
 from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
+from typing import ClassVar
 from uuid import uuid4
 
 from .acp_events import AcpEvents, ending_of
@@ -29,6 +30,9 @@ BUSY_PAUSES = [0.05] * 10 + [0.5] * 60
 
 
 class AcpAdapter(RpcDriver[AcpEvents]):
+    # ACP does not promise it, and Kimi Code writes its answer just after the ending.
+    flushes_before_ending: ClassVar[bool] = False
+
     def __init__(self, setup: Setup) -> None:
         self._profile = Profile.of(setup)
         super().__init__(self._profile.apply(setup))

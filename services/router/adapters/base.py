@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from ally_protos.v1.cli_manager_pb2 import Harness, Launch
 from ally_protos.v1.model_pb2 import Image, ModelInfo
@@ -94,6 +94,9 @@ class Adapter(Protocol):
 
     Any method raises AllyError if the process dies or breaks its protocol.
     """
+
+    flushes_before_ending: ClassVar[bool]
+    """The session is on disk when `prompt` returns. Otherwise only a clean `close` proves it."""
 
     def __init__(self, setup: Setup) -> None: ...
 

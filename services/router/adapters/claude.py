@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64encode
+from typing import ClassVar
 from uuid import uuid4
 
 from ally_protos.v1.turn_pb2 import STATUS_ABORTED, Choice
@@ -17,6 +18,8 @@ DENIAL = {"behavior": "deny", "message": "The user did not allow this."}
 
 
 class ClaudeAdapter(Driver[ClaudeEvents]):
+    flushes_before_ending: ClassVar[bool] = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._awaited: dict[str, asyncio.Future[Json]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from ally_protos.v1.turn_pb2 import STATUS_ABORTED
 
@@ -25,6 +26,8 @@ HELLO = {
 
 
 class CodexAdapter(RpcDriver[CodexEvents]):
+    flushes_before_ending: ClassVar[bool] = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._thread = ""

@@ -1,0 +1,119 @@
+"""A lane that this process holds, and the CLI that keeps it warm."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import psutil
+import structlog
+
+from ally_protos.v1 import lanes_pb2
+from ally_protos.v1.lanes_pb2 import (
+    Checkpoint,
+    ClaimRequest,
+    Holder,
+    LaneKey,
+    ReleaseRequest,
+    UpdateRequest,
+)
+
+from ..common.errors import AllyError, Conflict
+from ..common.service import Environment
+from .peers import Peers
+from .worker import Launcher, Spec, Worker
+
+log = structlog.get_logger()
+
+UNFINISHED = "its last turn did not end cleanly"
+
+
+class Lane:
+    def __init__(self, key: LaneKey, env: Environment, peers: Peers) -> None:
+        self.key = key
+        self.lock = asyncio.Lock()
+        """Held around every use."""
+        self.worker: Worker | None = None
+        self.used = time.monotonic()
+        self._env = env
+        self._peers = peers
+        self._launcher = Launcher(env, peers)
+        me = psutil.Process()
+        self._holder = Holder(pid=me.pid, started=me.create_time())
+        self._record: lanes_pb2.Lane | None = None
+        self._unflushed: Checkpoint | None = None
+        """True of the living process, but not yet of the files that another would resume from."""
+
+    async def claim(self, spec: Spec) -> Checkpoint:
+        """Returns what the lane can prove, once a process that cannot serve `spec` is gone."""
+        if self.worker and not (self.worker.alive and self.worker.spec.serves(spec)):
+            await self._stop_worker()
+        if not self._record:
+            async with self._peers.lanes() as lanes:
+                self._record = await lanes.Claim(ClaimRequest(key=self.key, holder=self._holder))
+        return self._unflushed or self._record.checkpoint
+
+    async def worker_for(self, spec: Spec, native_id: str | None) -> Worker:
+        """A process that has that native session open, or a blank one for None."""
+        assert self._record
+        if worker := self.worker:
+            if worker.native_id == native_id if native_id else worker.blank:
+                return worker
+            await self._stop_worker()
+        folder = self._env.home.lanes / self._record.id
+        self.worker = await self._launcher.start(spec, folder, native_id)
+        return self.worker
+
+    async def taint(self) -> None:
+        """Must succeed before a prompt is sent, so that no crash can leave a stale watermark."""
+        assert self.worker
+        self._unflushed = None
+        await self._update(Checkpoint(unusable=UNFINISHED))
+        self.worker.prompted = True
+
+    async def commit(self, checkpoint: Checkpoint) -> None:
+        """If the store fails here, the lane just stays unusable."""
+        assert self.worker
+        if self.worker.adapter.flushes_before_ending:
+            with suppress(AllyError):
+                await self._update(checkpoint)
+        else:
+            self._unflushed = checkpoint
+
+    async def discard(self, reason: str) -> None:
+        self._unflushed = None
+        await self._stop_worker(grace=0)
+        with suppress(AllyError):
+            await self._update(Checkpoint(unusable=reason))
+
+    async def release(self) -> None:
+        await self._stop_worker()
+        if record := self._record:
+            self._record = None
+            with suppress(AllyError):
+                async with self._peers.lanes() as lanes:
+                    await lanes.Release(ReleaseRequest(id=record.id, holder=self._holder))
+
+    async def _stop_worker(self, grace: float | None = None) -> None:
+        if not (worker := self.worker):
+            return
+        checkpoint, self._unflushed, self.worker = self._unflushed, None, None
+        was_alive = worker.adapter.alive
+        left = await worker.stop(self._env.settings.stop_grace_seconds if grace is None else grace)
+        if checkpoint and was_alive and left:
+            with suppress(AllyError):
+                await self._update(checkpoint)
+
+    async def _update(self, checkpoint: Checkpoint) -> None:
+        if not (record := self._record):
+            raise Conflict("LANE_LOST", "The lane was given up during this turn. Try again.")
+        request = UpdateRequest(
+            id=record.id, holder=self._holder, revision=record.revision, checkpoint=checkpoint
+        )
+        try:
+            async with self._peers.lanes() as lanes:
+                self._record = await lanes.Update(request)
+        except AllyError as error:
+            log.warning("lane not updated", code=error.code)
+            # It is unknown what is stored now, so the next use must start from the store.
+            await self.release()
+            raise

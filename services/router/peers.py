@@ -1,0 +1,17 @@
+"""The services that the router calls."""
+
+from ally_protos.v1.bridge_pb2_grpc import BridgeStub
+from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
+from ally_protos.v1.host_pb2_grpc import HostStub
+from ally_protos.v1.lanes_pb2_grpc import LanesStub
+
+from ..common.peer import Peer
+from ..common.run import Run
+
+
+class Peers:
+    def __init__(self, run: Run) -> None:
+        self.bridge = Peer(run, "bridge", BridgeStub)
+        self.cli_manager = Peer(run, "cli_manager", CliManagerStub)
+        self.host = Peer(run, "host", HostStub)
+        self.lanes = Peer(run, "lanes", LanesStub)

@@ -1,0 +1,137 @@
+"""The Router service."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from ally_protos.v1.cli_manager_pb2 import HarnessRef
+from ally_protos.v1.lanes_pb2 import Dispatch, Selection
+from ally_protos.v1.router_pb2 import (
+    BriefRequest,
+    BriefResponse,
+    OwnTurn,
+    PrepareResponse,
+    RecordOwnTurnResponse,
+    Setting,
+    StepInput,
+    StepRequest,
+)
+from ally_protos.v1.router_pb2_grpc import RouterServicer
+from ally_protos.v1.turn_pb2 import TurnEvent, TurnEvents
+
+from ..common.errors import AllyError, Invalid, Refused
+from ..common.server import Context
+from ..common.service import Environment
+from . import ledger, prompts
+from .conversation import OWN_HARNESS
+from .link import Link
+from .peers import Peers
+from .pool import Pool
+from .records import read_ledger, read_spec
+from .step import Step
+
+log = structlog.get_logger()
+
+MAX_RUNNING_STEPS = 64
+
+
+class Router(RouterServicer):
+    def __init__(self, env: Environment) -> None:
+        self._settings = env.settings
+        self._peers = Peers(env.run)
+        self._pool = Pool(env, self._peers)
+        self._running: dict[Link, str] = {}
+        """The session of each running step."""
+        self._steps: set[asyncio.Task[None]] = set()
+        self._preparations: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        for link in self._running:
+            link.cancel()
+        for task in self._preparations:
+            task.cancel()
+        await asyncio.gather(*self._steps, *self._preparations, return_exceptions=True)
+        await self._pool.close()
+
+    async def RunStep(
+        self, request_iterator: AsyncIterator[StepInput], context: Context
+    ) -> AsyncIterator[TurnEvents]:
+        first = await anext(request_iterator, StepInput())
+        if not first.HasField("start"):
+            raise Invalid("NO_START", "A step's first input must be `start`.")
+        if len(self._running) >= MAX_RUNNING_STEPS:
+            message = f"{MAX_RUNNING_STEPS} turns are running already. Wait for one to end."
+            raise Refused("TOO_MANY_TURNS", message)
+        link = Link()
+        self._running[link] = first.start.setting.session
+
+        async def listen() -> None:
+            async for given in request_iterator:
+                link.receive(given)
+
+        # The step outlives this call, so that it can clean up after a caller that hangs up.
+        _spawn(self._steps, self._run_step(first.start, link))
+        listening = asyncio.create_task(listen())
+        try:
+            async for batch in link.batches():
+                yield batch
+        finally:
+            link.cancel()
+            listening.cancel()
+
+    async def Prepare(self, request: Setting, context: Context) -> PrepareResponse:
+        if self._settings.warm_lanes:
+            _spawn(self._preparations, self._prepare(request))
+        return PrepareResponse()
+
+    async def Select(self, request: Selection, context: Context) -> Selection:
+        if request.session in self._running.values():
+            raise Refused("TURN_RUNNING", "A turn is running. Wait for it or stop it, then switch.")
+        if request.harness != OWN_HARNESS:
+            async with self._peers.cli_manager() as cli_manager:
+                await cli_manager.GetHarness(HarnessRef(id=request.harness))
+        async with self._peers.lanes() as lanes:
+            return await lanes.SetSelection(request)
+
+    async def Brief(self, request: BriefRequest, context: Context) -> BriefResponse:
+        others = [info for info in request.turns if info.harness != OWN_HARNESS]
+        return BriefResponse(text=prompts.briefing(others, await read_ledger(self._peers, others)))
+
+    async def RecordOwnTurn(self, request: OwnTurn, context: Context) -> RecordOwnTurnResponse:
+        dispatch = Dispatch(
+            session=request.session,
+            turn=request.turn,
+            harness=OWN_HARNESS,
+            provider=request.choice.provider,
+            model=request.choice.model,
+            status=request.status,
+            usage=request.usage,
+            work=ledger.work_of(request.activities, request.cwd),
+        )
+        async with self._peers.lanes() as lanes:
+            notice = (await lanes.BeginDispatch(dispatch)).notice
+            await lanes.EndDispatch(dispatch)
+        return RecordOwnTurnResponse(notice=notice)
+
+    async def _run_step(self, request: StepRequest, link: Link) -> None:
+        try:
+            result = await Step(request, link, self._pool, self._peers, self._settings).run()
+        finally:
+            del self._running[link]
+        link.emit(TurnEvent(result=result))
+
+    async def _prepare(self, setting: Setting) -> None:
+        with suppress(AllyError, OSError):
+            spec = await read_spec(self._peers, setting)
+            async with self._pool.lane(setting) as lane:
+                checkpoint = await lane.claim(spec)
+                await lane.worker_for(spec, checkpoint.native_id or None)
+
+
+def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)

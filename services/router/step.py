@@ -1,0 +1,221 @@
+"""One step, from its request to its one result."""
+
+import asyncio
+import os
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import structlog
+
+from ally_protos.v1.lanes_pb2 import Dispatch
+from ally_protos.v1.router_pb2 import StepRequest
+from ally_protos.v1.turn_pb2 import (
+    LANE_MODE_RESUME,
+    STATUS_COMPLETED,
+    STATUS_ERROR,
+    Started,
+    Status,
+    TurnEvent,
+    TurnResult,
+)
+
+from ..common.errors import AllyError, Refused
+from ..common.server import as_ally_error
+from ..common.settings import Settings
+from . import ledger, plan, prompts, usage
+from .adapters.base import Prompt, Setup, UnknownNativeSession
+from .conversation import Conversation
+from .exchange import Exchange
+from .lane import Lane
+from .link import Link
+from .observer import Observer
+from .peers import Peers
+from .plan import Plan
+from .pool import Pool
+from .records import read_ledger, read_spec
+from .verdict import Verdict, failed, stopped
+from .worker import Spec, Worker
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class _Stopped(Exception):
+    """Stop came before the prompt was sent."""
+
+
+class Step:
+    def __init__(
+        self, request: StepRequest, link: Link, pool: Pool, peers: Peers, settings: Settings
+    ) -> None:
+        setting = self._setting = request.setting
+        self._request = request
+        self._link = link
+        self._pool = pool
+        self._peers = peers
+        self._settings = settings
+        self._observer = Observer(link, setting, settings)
+        self._result = TurnResult(turn=request.turn, harness=setting.harness)
+        self._dispatch: Dispatch | None = None
+
+    async def run(self) -> TurnResult:
+        try:
+            verdict = await self._run()
+        except _Stopped:
+            verdict = stopped()
+        except Exception as cause:
+            error = as_ally_error(cause)
+            verdict = failed(error.code, error.message)
+        calls, result = self._observer.calls, self._result
+        result.MergeFrom(
+            TurnResult(
+                status=verdict.status,
+                failure=verdict.failure,
+                text=self._observer.answer.text,
+                usage=usage.total(calls),
+                meter=usage.meter_sample(calls, self._setting.info),
+            )
+        )
+        await self._end_dispatch()
+        log.info("step ended", status=Status.Name(result.status), code=result.failure.code)
+        return result
+
+    async def _run(self) -> Verdict:
+        setting, choice = self._setting, self._setting.choice
+        log.info("step", session=setting.session, turn=self._request.turn, harness=setting.harness)
+        spec = await read_spec(self._peers, setting)
+        started = Started(
+            harness=setting.harness,
+            harness_name=spec.harness.name,
+            provider=choice.provider,
+            model=choice.model,
+        )
+        self._link.emit(TurnEvent(started=started))
+        conversation = Conversation.of(self._request)
+        request = filter(conversation.is_request, conversation.messages)
+        if not setting.info.takes_images and any(said.images for said in request):
+            message = (
+                f"{choice.model} takes no images. Choose a model that does, or leave them out."
+            )
+            raise Refused("IMAGES_UNSUPPORTED", message)
+        await self._begin_dispatch()
+        async with self._pool.lane(setting) as lane:
+            return await self._run_in(lane, spec, conversation)
+
+    async def _run_in(self, lane: Lane, spec: Spec, conversation: Conversation) -> Verdict:
+        fingerprint = prompts.fingerprint(spec.harness, self._setting, conversation)
+        chosen, worker = await self._open(lane, spec, conversation, fingerprint)
+        conditions = prompts.conditions(
+            spec.harness, worker.setup.launch.program.version, spec.setting
+        )
+        prompt = await self._compose(chosen, conversation, conditions)
+        if self._link.stop.done():
+            raise _Stopped
+
+        exchange = Exchange(worker, spec, self._link, self._observer, self._settings)
+        await lane.taint()
+        try:
+            verdict = await exchange.run(prompt) if chosen.unseen else Verdict(STATUS_COMPLETED)
+        except Exception as cause:
+            error = as_ally_error(cause)
+            verdict = failed(error.code, error.message)
+        if doubt := verdict.doubt or _rejected_again(verdict, chosen, conversation):
+            await lane.discard(doubt)
+            return verdict
+
+        answer = self._observer.answer.text if verdict.status == STATUS_COMPLETED else ""
+        checkpoint = plan.advance(chosen, conversation, spec.harness.id, answer, exchange.steered)
+        checkpoint.native_id = worker.native_id
+        checkpoint.fingerprint = fingerprint
+        checkpoint.conditions = conditions
+        await lane.commit(checkpoint)
+        return verdict
+
+    async def _open(
+        self, lane: Lane, spec: Spec, conversation: Conversation, fingerprint: bytes
+    ) -> tuple[Plan, Worker]:
+        checkpoint = await lane.claim(spec)
+        chosen = plan.decide(checkpoint, conversation, fingerprint, self._settings.lane_turns)
+        running = lane.worker
+        try:
+            worker = await self._unless_stopped(
+                lane.worker_for(spec, chosen.past.native_id or None)
+            )
+        except UnknownNativeSession:
+            chosen = plan.fresh(conversation, f"{spec.harness.name} no longer has its session")
+            worker = await self._unless_stopped(lane.worker_for(spec, None))
+        self._result.MergeFrom(
+            TurnResult(lane=chosen.mode, lane_reason=chosen.reason, warm=worker is running)
+        )
+        if not worker.prompted and (skipped := _untrusted_commands(worker.setup)):
+            self._link.notice(
+                f"Skipped any hooks and MCP commands in {skipped}. `ally trust` lets them run."
+            )
+        return chosen, worker
+
+    async def _compose(self, chosen: Plan, conversation: Conversation, conditions: str) -> Prompt:
+        missed = [] if chosen.mode == LANE_MODE_RESUME else list(conversation.turns.values())
+        work = await read_ledger(self._peers, [t for t in missed if t.turn > chosen.past.turn])
+        request = filter(conversation.is_request, chosen.unseen)
+        images = [image for said in request for image in said.images]
+        return Prompt(prompts.compose(chosen, conversation, work, conditions), images)
+
+    async def _unless_stopped(self, work: Awaitable[T]) -> T:
+        task = asyncio.ensure_future(work)
+        racing: list[asyncio.Future[Any]] = [task, self._link.stop]
+        await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        if task.cancel():
+            await asyncio.gather(task, return_exceptions=True)
+            raise _Stopped
+        return task.result()
+
+    async def _begin_dispatch(self) -> None:
+        setting = self._setting
+        dispatch = Dispatch(
+            session=setting.session,
+            turn=self._request.turn,
+            step=self._request.step,
+            harness=setting.harness,
+            provider=setting.choice.provider,
+            model=setting.choice.model,
+        )
+        async with self._peers.lanes() as lanes:
+            notice = (await lanes.BeginDispatch(dispatch)).notice
+        self._dispatch = dispatch
+        if notice:
+            self._link.notice(notice)
+
+    async def _end_dispatch(self) -> None:
+        if not (dispatch := self._dispatch):
+            return
+        result = self._result
+        dispatch.MergeFrom(
+            Dispatch(
+                status=result.status,
+                lane=result.lane,
+                lane_reason=result.lane_reason,
+                usage=result.usage,
+                work=ledger.work_of(self._observer.activities.values(), self._setting.cwd),
+            )
+        )
+        try:
+            async with self._peers.lanes() as lanes:
+                await lanes.EndDispatch(dispatch)
+        except AllyError as error:
+            self._link.notice(f"This turn's ledger and usage were not stored. {error.message}")
+
+
+def _rejected_again(verdict: Verdict, chosen: Plan, conversation: Conversation) -> str:
+    """A provider that rejects a resumed session twice running would reject it for ever."""
+    previous = conversation.turns.get(chosen.past.turn)
+    rejected = verdict.failure and verdict.failure.code == "INVALID_REQUEST"
+    again = rejected and previous and previous.status == STATUS_ERROR
+    return "the provider kept rejecting its session" if again else ""
+
+
+def _untrusted_commands(setup: Setup) -> str:
+    globs = () if setup.trusted else setup.harness.project_commands
+    found = [path for folder in setup.project_folders for g in globs for path in folder.glob(g)]
+    names = [os.path.relpath(path, setup.cwd) for path in found]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,189 @@
+"""A running CLI with all that it needs: a route, a sandbox, a home and an environment."""
+
+import asyncio
+import itertools
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from ally_protos.v1.cli_manager_pb2 import GetLaunchRequest, Harness
+from ally_protos.v1.host_pb2 import (
+    SANDBOX_MODE_DANGER_FULL_ACCESS,
+    SANDBOX_MODE_WORKSPACE_WRITE,
+    ConfineRequest,
+)
+from ally_protos.v1.model_pb2 import ModelInfo
+from ally_protos.v1.router_pb2 import Setting
+
+from ..common.errors import Refused
+from ..common.processes import MARK
+from ..common.service import Environment
+from . import environment, prompts, sandbox
+from .adapters import ADAPTERS
+from .adapters.base import Adapter, Setup
+from .peers import Peers
+from .route import Route
+
+log = structlog.get_logger()
+
+START_SECONDS = 60
+ASSUMED_WINDOW, ASSUMED_OUTPUT = 128_000, 8_192
+"""For a model whose provider does not state its limits."""
+
+_serial = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a process is started for. When any of it changes, the process is replaced."""
+
+    harness: Harness
+    setting: Setting
+    trusted: bool
+
+    def serves(self, other: "Spec") -> bool:
+        def fixed(spec: Spec) -> tuple[object, ...]:
+            return spec.harness, spec.trusted, spec.setting.policy, spec.setting.cwd, spec.info
+
+        return fixed(self) == fixed(other)
+
+    @property
+    def info(self) -> ModelInfo:
+        setting, info = self.setting, ModelInfo()
+        info.CopyFrom(setting.info)
+        info.context_window = info.context_window or ASSUMED_WINDOW
+        info.max_output = info.max_output or ASSUMED_OUTPUT
+        return info
+
+
+@dataclass
+class Worker:
+    spec: Spec
+    setup: Setup
+    route: Route
+    adapter: Adapter
+    native_id: str
+    resumed: bool
+    prompted: bool = False
+
+    @property
+    def blank(self) -> bool:
+        """Its native session has never had a prompt."""
+        return not (self.resumed or self.prompted)
+
+    @property
+    def alive(self) -> bool:
+        return self.adapter.alive and not self.route.lost.done()
+
+    async def stop(self, grace: float) -> bool:
+        """True if the CLI has flushed its session."""
+        try:
+            return await self.adapter.close(grace)
+        finally:
+            await self.route.close()
+
+
+class Launcher:
+    def __init__(self, env: Environment, peers: Peers) -> None:
+        self._env = env
+        self._peers = peers
+
+    async def start(self, spec: Spec, folder: Path, native_id: str | None) -> Worker:
+        """Resumes that native session, or empties the lane's home and begins a new one."""
+        if not (adapter_type := ADAPTERS.get(spec.harness.protocol)):
+            message = f"{spec.harness.name}'s protocol must be one of {', '.join(ADAPTERS)}."
+            raise Refused("BAD_DESCRIPTION", message)
+        route, adapter = Route(self._peers), None
+        try:
+            setup = await self._set_up(spec, folder, route, keep_home=bool(native_id))
+            adapter = adapter_type(setup)
+            async with asyncio.timeout(START_SECONDS):
+                opened = await adapter.open(native_id)
+        except BaseException as error:
+            if adapter:
+                await adapter.close(grace=0)
+            await route.close()
+            if isinstance(error, TimeoutError):
+                message = f"{spec.harness.name} did not start in {START_SECONDS} s. Try again."
+                raise Refused("START_TIMEOUT", message) from None
+            raise
+        log.info("CLI started", harness=spec.harness.id, resumed=bool(native_id))
+        return Worker(spec, setup, route, adapter, opened, resumed=bool(native_id))
+
+    async def _set_up(self, spec: Spec, folder: Path, route: Route, keep_home: bool) -> Setup:
+        harness, setting, info = spec.harness, spec.setting, spec.info
+        home, config, scratch = folder / "home", folder / "config", folder / "scratch"
+        cwd = Path(setting.cwd)
+        if not cwd.is_dir():
+            raise Refused("NO_FOLDER", f"{cwd} is missing. Restore it, or start a new session.")
+        wrapper = await self._wrapper(setting, config, [home, scratch / "tmp", scratch / "cache"])
+        opened = await route.open(harness.wire, setting.session)
+        request = GetLaunchRequest(
+            harness=harness.id,
+            base_url=opened.base_url,
+            token=opened.token,
+            model=setting.choice.model,
+            context_window=info.context_window,
+            max_output=info.max_output,
+            home=str(home),
+            config=str(config),
+        )
+        async with self._peers.cli_manager() as cli_manager:
+            launch = await cli_manager.GetLaunch(request)
+
+        if not keep_home:
+            await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
+        for made in (home, config, scratch / "tmp", scratch / "cache"):
+            made.mkdir(mode=0o700, parents=True, exist_ok=True)
+        instruction = prompts.instruction(harness, setting.choice.model)
+        for name, content in {**launch.files, "instruction.md": instruction}.items():
+            (config / name).write_text(content, encoding="utf-8")
+
+        settings = self._env.settings
+        mark = f"{self._env.run.mark(os.getpid())}{next(_serial)}."
+        withheld = (*launch.vendor_variables, *setting.key_variables)
+        return Setup(
+            harness=harness,
+            launch=launch,
+            env={
+                **environment.inherited(os.environ, withheld, settings.pass_env),
+                **(environment.sandboxed(scratch) if wrapper else {}),
+                **launch.env,
+                "PWD": setting.cwd,
+                MARK: mark,
+            },
+            confine=lambda argv: [*wrapper, *argv],
+            mark=mark,
+            cwd=cwd,
+            home=home,
+            config=config,
+            base_url=opened.base_url,
+            token=opened.token,
+            model=setting.choice.model,
+            info=info,
+            instruction=instruction,
+            trusted=spec.trusted,
+            ask_always=settings.approvals == "ask",
+        )
+
+    async def _wrapper(self, setting: Setting, config: Path, own: list[Path]) -> list[str]:
+        policy, home = setting.policy, self._env.home
+        if policy.mode == SANDBOX_MODE_DANGER_FULL_ACCESS:
+            return []
+        request = ConfineRequest(session=setting.session, policy=policy, argv=["true"])
+        async with self._peers.host() as host:
+            confined = await host.Confine(request)
+        workspace, dsh_home = Path(policy.workspace), Path(confined.dsh_home).resolve()
+        roots = [Path(root).expanduser().resolve() for root in self._env.settings.writable_roots]
+        shared = [workspace, *filter(Path.exists, roots)]
+        grants = sandbox.Grants(
+            workspace=workspace,
+            hidden=[home.root, dsh_home],
+            readable=[home.tools, config, dsh_home / "attachments"],
+            writable=own,
+            shared=shared if policy.mode == SANDBOX_MODE_WORKSPACE_WRITE else [],
+        )
+        return sandbox.fit(confined.argv[:-1], grants)

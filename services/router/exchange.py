@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ally_protos.v1.bridge_pb2 import BeginTurn
-from ally_protos.v1.turn_pb2 import STATUS_ABORTED, STATUS_COMPLETED
+from ally_protos.v1.model_pb2 import STOP_REASON_DONE
+from ally_protos.v1.turn_pb2 import STATUS_ABORTED, STATUS_COMPLETED, STATUS_ERROR
 
 from ..common import rpc
 from ..common.errors import AllyError
@@ -81,6 +82,11 @@ class Exchange:
             steering.cancel()
         if isinstance(outcome, Verdict):
             return outcome
+        main = [call.reason for call in calls[earlier:] if call.main_thread]
+        self._observer.answer.flush()
+        silent = main[-1:] == [STOP_REASON_DONE] and not self._observer.answer.follows_tools
+        if silent and outcome.status == STATUS_ERROR:
+            outcome = Ending(STATUS_COMPLETED)  # To some CLIs a blank reply is an error.
         setup = self._worker.setup
         detail = outcome.detail.replace(setup.token, "…").replace(setup.base_url, "the bridge")
         ending = replace(outcome, detail=redact(detail, 500))

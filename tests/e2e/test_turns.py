@@ -1,11 +1,13 @@
 """A turn through the whole chain, judged by the disk, the process table and the provider."""
 
+import asyncio
+
 import pytest
 
 from ally.common.errors import Refused
 from ally.terminal.script import Reply, shell, write
 from ally_protos.v1.turn_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, Activity
-from tests.support.environment import API_KEY
+from tests.support.environment import API_KEY, ROOT, scratch_environment
 from tests.support.stack import booted, until
 
 NAMES = {"claude-code": "Claude Code", "codex": "Codex", "kimi-code": "Kimi Code"}
@@ -205,3 +207,20 @@ async def test_a_frozen_cli_is_ended_by_stop_or_by_silence(tmp_path, model, cli)
             "completed",
             "it did not acknowledge Stop",
         )
+
+
+async def test_the_documented_set_up_of_a_local_server_works(tmp_path, model):
+    documented = (ROOT / "docs/models.md").read_text().split("```yaml\n")[1].split("```")[0]
+    dsh_home = tmp_path / "ally/dsh"
+    dsh_home.mkdir(parents=True)
+    (dsh_home / "cordis.patch.yml").write_text(
+        documented.replace("http://127.0.0.1:8080", model.url)
+    )
+    ally = await asyncio.create_subprocess_exec(
+        *(ROOT / "deploy/ally", "run", "--harness", "claude-code", "Explain"),
+        env=scratch_environment(tmp_path, LOCAL_API_KEY="any"),
+        cwd=tmp_path / "user",
+        stdout=asyncio.subprocess.PIPE,
+    )
+    assert (await ally.communicate())[0] == b"Done.\n"
+    assert [request.body["model"] for request in model.requests] == ["my-model"]

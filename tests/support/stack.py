@@ -1,11 +1,12 @@
-"""The whole real chain on a scripted model: DSH, the plugin, the services, the sandbox, the CLIs."""
+"""The whole real chain on a scripted model: DSH, the plugin, services, sandbox and CLIs."""
 
 import asyncio
-import itertools
 import json
 import os
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from unittest.mock import patch
 
 import psutil
@@ -69,10 +70,7 @@ class Stack:
         self.model = model
 
     def workspace(self):
-        for number in itertools.count():
-            with suppress(FileExistsError):
-                (made := self.folder / f"work-{number}").mkdir()
-                return made
+        return Path(mkdtemp(prefix="work-", dir=self.folder))
 
     async def session(self, harness, cwd=None, **settings):
         session = Session(self, "")
@@ -123,6 +121,8 @@ class Session:
 class Turn:
     def __init__(self, stack, prompt, answer):
         self.events = []
+        self.arrivals = []
+        self.sent = time.perf_counter()
         self._model = stack.model
         self._first_request = len(stack.model.requests)
         self._last_request = None
@@ -132,16 +132,18 @@ class Turn:
 
     async def _run(self, console, answer):
         async def inputs():
-            while True:
-                yield await self._inputs.get()
+            while given := await self._inputs.get():
+                yield given
 
         async with console() as stub:
             async for batch in stub.Converse(inputs()):
                 for event in batch.events:
                     self.events.append(event)
+                    self.arrivals.append(time.perf_counter())
                     if event.HasField("question"):
                         given = Answer(id=event.question.id, **answer(event.question))
                         self._inputs.put_nowait(ConsoleInput(answer=given))
+        self._inputs.put_nowait(None)
         self._last_request = len(self._model.requests)
 
     def cancel(self):

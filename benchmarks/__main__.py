@@ -1,0 +1,31 @@
+"""Real DSH, real CLIs and an instant scripted provider. Prints one Markdown table per benchmark."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ally.common.service import run_loop
+from ally.terminal.scripted_model import ScriptedModel
+from benchmarks import footprint, planning, switching
+
+BENCHMARKS = {
+    "footprint": footprint.measure,
+    "switching": switching.measure,
+    "planning": planning.measure,
+}
+
+
+async def main(names):
+    for name in names:
+        # Not in /tmp, which the sandbox hides.
+        with TemporaryDirectory(dir="/var/tmp") as folder:
+            async with ScriptedModel().serving() as model:
+                head, *rows = await BENCHMARKS[name](Path(folder), model)
+        print(f"\n## {name}\n")
+        for row in (head, ["---"] * len(head), *rows):
+            print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"No benchmark {unknown.pop()!r}. Choose from {', '.join(BENCHMARKS)}.")
+run_loop(main(sys.argv[1:] or BENCHMARKS))

@@ -1,0 +1,47 @@
+"""The time to render a history, decide on a lane and compose the prompt."""
+
+import time
+
+from ally.router import plan, prompts
+from ally.router.conversation import Conversation
+from ally_protos.v1.lanes_pb2 import Checkpoint
+from ally_protos.v1.model_pb2 import ROLE_ASSISTANT, ROLE_USER, Block, Message
+from ally_protos.v1.router_pb2 import Entry, StepRequest, TurnInfo
+from ally_protos.v1.turn_pb2 import LANE_MODE_FRESH, LANE_MODE_RESUME, STATUS_COMPLETED
+from benchmarks.figures import spread
+
+MESSAGE = "A line of an ordinary message, with a `name` and a <tag>.\n" * 86  # 5 kB
+
+
+def request_at(turn):
+    def entry(number, role, source):
+        message = Message(role=role, content=[Block(text=MESSAGE)])
+        return Entry(id=f"{source}{number}", message=message, source=source, turn=number, step=1)
+
+    speakers = ((ROLE_USER, "user"), (ROLE_ASSISTANT, "model"))
+    history = [entry(number, *who) for number in range(1, turn + 1) for who in speakers]
+    turns = [TurnInfo(turn=n, harness="codex", status=STATUS_COMPLETED) for n in range(1, turn + 1)]
+    return StepRequest(turn=turn, step=1, history=history[:-1], turns=turns)
+
+
+def timed(checkpoint, request, expected):
+    began = time.perf_counter()
+    conversation = Conversation.of(request)
+    chosen = plan.decide(checkpoint, conversation, b"", turn_limit=32)
+    prompts.compose(chosen, conversation, "", "")
+    took = time.perf_counter() - began
+    assert chosen.mode == expected, chosen.reason
+    return took
+
+
+async def measure(_folder, _model):
+    rows = [["History", "Resume", "Fresh"]]
+    for messages in (200, 2000):
+        before, request = Conversation.of(request_at(messages // 2 - 1)), request_at(messages // 2)
+        parked = plan.advance(plan.fresh(before, ""), before, "codex", MESSAGE, [])
+        parked.native_id = "a native session"
+        cases = ((parked, LANE_MODE_RESUME), (Checkpoint(), LANE_MODE_FRESH))
+        times = [[timed(lane, request, mode) for _ in range(30)] for lane, mode in cases]
+        size = f"{messages:,} messages, {request.ByteSize() / 1e6:.0f} MB"
+        rows.append([size, *map(spread, times)])
+    return rows

@@ -79,8 +79,10 @@ export class Chunks {
       yield { type: 'block-end', index, block }
     }
     if (meter) yield { type: 'usage', usage: fromUsage(meter) }
-    const kind = { STATUS_COMPLETED: 'stop', STATUS_ABORTED: 'aborted' }[status] ?? 'error'
-    yield { type: 'finish', reason: { kind, ...(failure && { failure: { code: failure.code, message: failure.message } }) } }
+    // After an error finish DSH would forget all that was said. `Turns` fails the turn instead.
+    const said = [...this.#texts.values()].some(({ text }) => text.trim())
+    const kind = status === 'STATUS_COMPLETED' || said ? 'stop' : 'error'
+    yield { type: 'finish', reason: kind === 'stop' ? { kind } : { kind, failure: { code: failure.code, message: failure.message } } }
   }
 }
 

@@ -1,6 +1,7 @@
 // One Console.Converse call: a prompt in, the turn's events out, and DSH's questions in between.
 import { randomUUID } from 'node:crypto'
 import { createUserMessage } from './dsh.js'
+import { Journal } from './journal.js'
 import { Outbox } from './outbox.js'
 import { AllyError } from './rpc.js'
 
@@ -12,6 +13,8 @@ export async function converse(ctx, feed, call) {
   const message = await toMessage(ctx, prompt)
   // DSH may be in a turn that it opened by itself.
   await agent.whenIdle()
+  if (call.cancelled) return
+  const earlier = Journal.of(agent.session).position.turn
 
   const outbox = new Outbox(call)
   const awaited = new Map()
@@ -22,7 +25,7 @@ export async function converse(ctx, feed, call) {
       outbox.send({ question: { id, ...question } })
     })
   const { promise: ended, resolve: end } = Promise.withResolvers()
-  const forward = (event) => (event.result ? end(event) : outbox.send(event))
+  const forward = (event) => (event.result ? event.result.turn > earlier && end(event) : outbox.send(event))
   const stop = () => agent.cancel({ kind: 'user' })
 
   const disposers = answerQuestions(agent, ask)

@@ -1,6 +1,7 @@
 // Harness Ally's DSH plugin. It converts and forwards; the decisions are the services'.
 // Checked against DSH 0.2.1rc2.
 import { consoleService } from './console.js'
+import { guardHome } from './guard.js'
 import { hostService } from './host.js'
 import { Rpc } from './rpc.js'
 import { Selections } from './selections.js'
@@ -30,6 +31,7 @@ export async function apply(ctx, config) {
   const rpc = new Rpc(config, run)
   const selections = new Selections(ctx, rpc)
   const turns = new Turns(ctx, rpc, selections)
+  guardHome(ctx, selections, [process.env.ALLY_HOME, process.env.ALLY_TOOLS])
   const stop = await rpc.serve({ Host: hostService(ctx), Console: consoleService(ctx, selections, turns) })
   ctx.effect(() => stop)
 }

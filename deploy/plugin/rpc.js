@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
 
 const PATIENCE_MS = 4000
+export const DEADLINE_MS = 10_000
 const OPTIONS = {
   'grpc.max_receive_message_length': 256 * 2 ** 20,
   'grpc.enable_http_proxy': 0,
@@ -40,18 +41,18 @@ export class Rpc {
   }
 
   /** Starts a call and returns its stream. */
-  async open(service, method, { trace = '', args = [], callback } = {}) {
+  async open(service, method, { trace = '', args = [], options = [], callback } = {}) {
     const metadata = new this.#grpc.Metadata()
     metadata.set('ally-secret', this.#run.secret)
     metadata.set('ally-trace', trace)
     const client = await this.#client(service)
-    return client[method](...args, metadata, ...(callback ? [callback] : []))
+    return client[method](...args, metadata, ...options, ...(callback ? [callback] : []))
   }
 
   ask(service, method, request) {
     return new Promise((resolve, reject) => {
       const callback = (error, reply) => (error ? reject(this.explain(error, service)) : resolve(reply))
-      this.open(service, method, { args: [request], callback }).catch(reject)
+      this.open(service, method, { args: [request], options: [{ deadline: Date.now() + DEADLINE_MS }], callback }).catch(reject)
     })
   }
 

@@ -4,7 +4,7 @@ import { enumOf, toBlock, toChoice } from './convert.js'
 import { Journal } from './journal.js'
 import { describeModel, keyVariables } from './models.js'
 import { ask } from './questions.js'
-import { AllyError } from './rpc.js'
+import { AllyError, DEADLINE_MS } from './rpc.js'
 
 export async function toSetting(ctx, session, harness, config) {
   const { mode, workspaceRoot } = ctx.sandboxPolicy.resolve({ session })
@@ -30,7 +30,11 @@ export async function* runStep(ctx, rpc, agent, harness, options) {
     const send = (input) => over.signal.aborted || call.write(input)
     signal.throwIfAborted()
     send({ start })
-    signal.addEventListener('abort', () => send({ cancel: {} }), { signal: over.signal })
+    const stop = () => {
+      send({ cancel: {} })
+      setTimeout(() => call.cancel(), DEADLINE_MS).unref() // In case the router hangs.
+    }
+    signal.addEventListener('abort', stop, { signal: over.signal })
 
     for await (const { events } of call) {
       for (const { question } of events) {
@@ -68,5 +72,7 @@ async function toEntry(ctx, { id, role, content, source, toolCallId, isError }, 
     if (converted) blocks.push(converted)
   }
   const message = { role: enumOf('ROLE', role), content: blocks, toolCallId, isError }
-  return { id, message, source: source?.kind, form: source?.form, ...position }
+  // Text that was followed by activity or a tool call was whole when the turn was stopped.
+  const interrupted = position?.interrupted && content.at(-1)?.type === 'text'
+  return { id, message, source: source?.kind, form: source?.form, ...position, interrupted }
 }

@@ -2,7 +2,7 @@
 import { EventEmitter } from 'node:events'
 import { Chunks } from './chunks.js'
 import { OWN_HARNESS, clean, toChoice, toStatus } from './convert.js'
-import { createUserMessage, isAgentLoopRequest } from './dsh.js'
+import { LlmError, createUserMessage, isAgentLoopRequest } from './dsh.js'
 import { Journal } from './journal.js'
 import { OwnTurn } from './own-turn.js'
 import { runStep } from './step.js'
@@ -35,6 +35,10 @@ export class Turns {
     // A CLI's step has side effects, so none of DSH's recoveries may run it again.
     const refuseRetry = async ({ agent }, next) => (this.#running.get(agent.id)?.results ? undefined : next())
     ctx.on('agent/request-error', refuseRetry, { prepend: true })
+    ctx.on('agent/turn-stopping', ({ agent }) => {
+      const failure = this.#running.get(agent.id)?.results?.at(-1)?.failure
+      if (failure) throw new LlmError(failure.message, failure.code)
+    })
     ctx.on('agent/assistant-stream', ({ agent, frame }) => {
       this.#tell(agent.id, this.#running.get(agent.id)?.own?.fromFrame(frame))
     })

@@ -33,9 +33,16 @@ def begin(db: Connection, dispatch: Dispatch, now_ms: int, keep: int) -> None:
     _evict(db, dispatch.session, keep)
 
 
+def save_work(db: Connection, progress: Dispatch) -> Dispatch:
+    record = _begun(db, progress)
+    if not record.status:
+        record.work.CopyFrom(progress.work)
+        _rewrite(db, record)
+    return record
+
+
 def end(db: Connection, ending: Dispatch, now_ms: int) -> Dispatch:
-    if not (record := _find(db, ending)):
-        raise NotFound("UNKNOWN_DISPATCH", f"{_name(ending)} has no record of being begun.")
+    record = _begun(db, ending)
     if record.status:
         return record
     record.status, record.lane, record.lane_reason = ending.status, ending.lane, ending.lane_reason
@@ -43,10 +50,7 @@ def end(db: Connection, ending: Dispatch, now_ms: int) -> Dispatch:
         record.usage.CopyFrom(ending.usage)
     if ending.HasField("work"):
         record.work.CopyFrom(ending.work)
-    db.execute(
-        f"UPDATE dispatches SET record = ? WHERE {_THIS_STEP}",
-        (record.SerializeToString(), *_key(record)),
-    )
+    _rewrite(db, record)
     _add_usage(db, record, now_ms)
     return record
 
@@ -111,6 +115,17 @@ def _evict(db: Connection, session: str, keep: int) -> None:
     if horizon:
         db.execute("DELETE FROM dispatches WHERE session = ? AND (turn, step) <= (?, ?)", horizon)
         db.execute("REPLACE INTO horizons VALUES (?, ?, ?)", horizon)
+
+
+def _begun(db: Connection, dispatch: Dispatch) -> Dispatch:
+    if not (record := _find(db, dispatch)):
+        raise NotFound("UNKNOWN_DISPATCH", f"{_name(dispatch)} has no record of being begun.")
+    return record
+
+
+def _rewrite(db: Connection, record: Dispatch) -> None:
+    statement = f"UPDATE dispatches SET record = ? WHERE {_THIS_STEP}"
+    db.execute(statement, (record.SerializeToString(), *_key(record)))
 
 
 def _find(db: Connection, dispatch: Dispatch) -> Dispatch | None:

@@ -42,6 +42,9 @@ class Lanes(LanesServicer):
     ) -> pb.BeginDispatchResponse:
         return pb.BeginDispatchResponse(notice=await self._run(self._store.begin_dispatch, request))
 
+    async def SaveWork(self, request: pb.Dispatch, context: Context) -> pb.Dispatch:
+        return await self._run(self._store.save_work, request)
+
     async def EndDispatch(self, request: pb.Dispatch, context: Context) -> pb.Dispatch:
         return await self._run(self._store.end_dispatch, request)
 

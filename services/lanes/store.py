@@ -59,6 +59,9 @@ class Store:
 
         return self._transact(Access.WRITE, begin)
 
+    def save_work(self, progress: Dispatch) -> Dispatch:
+        return self._transact(Access.WRITE, lambda db: dispatches.save_work(db, progress))
+
     def end_dispatch(self, ending: Dispatch) -> Dispatch:
         _require(status=ending.status)
         return self._transact(Access.WRITE, lambda db: dispatches.end(db, ending, self._now_ms()))

@@ -78,8 +78,10 @@ class Exchange:
             outcome = await self._supervise(running)
         finally:
             running.cancel()
-            await route.end()
-            steering.cancel()
+            try:
+                await route.end()
+            finally:
+                steering.cancel()  # Last, as it may still have to note what the CLI just took.
         if isinstance(outcome, Verdict):
             return outcome
         main = [call.reason for call in calls[earlier:] if call.main_thread]

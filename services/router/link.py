@@ -22,7 +22,8 @@ class Link:
         self._wake.set()
 
     def notice(self, text: str) -> None:
-        self.emit(TurnEvent(notice=text))
+        if text:
+            self.emit(TurnEvent(notice=text))
 
     async def ask(self, question: Question) -> Answer:
         question.id = str(next(self._question_ids))

@@ -1,7 +1,7 @@
 """Hears a CLI and its route during a step: passes events on, keeps the record, asks the user."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 import structlog
@@ -24,7 +24,9 @@ MAX_SUBJECT = 400
 
 
 class Observer:
-    def __init__(self, link: Link, setting: Setting, settings: Settings) -> None:
+    def __init__(
+        self, link: Link, setting: Setting, settings: Settings, on_activity: Callable[[], None]
+    ) -> None:
         self.answer = Answer(lambda text: link.emit(TurnEvent(text=text)))
         self.activities: dict[str, Activity] = {}
         self.calls: list[CallRecord] = []
@@ -40,6 +42,7 @@ class Observer:
         self._link = link
         self._setting = setting
         self._settings = settings
+        self._on_activity = on_activity
         self._calls_in_flight = 0
         self._last_heard = time.monotonic()
 
@@ -80,6 +83,7 @@ class Observer:
         safe.subject = redact(subject, MAX_SUBJECT)
         self.activities[safe.id] = safe
         self._link.emit(event)
+        self._on_activity()
 
     async def _approve(self, activity: Activity, third_party: bool) -> bool:
         asked = self._needs_approval(activity, third_party)

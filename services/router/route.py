@@ -15,6 +15,8 @@ from ally_protos.v1.bridge_pb2 import (
 from ..common.errors import AllyError, Unavailable
 from .peers import Peers
 
+PATIENCE_SECONDS = 10
+
 Watcher = Callable[[RouteEvent], None]
 
 
@@ -47,7 +49,12 @@ class Route:
         if self.lost.done():
             raise self.lost.result()
         self._commands.put_nowait(command)
-        if isinstance(reply := await self._acknowledgements.get(), AllyError):
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                reply = await self._acknowledgements.get()
+        except TimeoutError:
+            reply = Unavailable("SERVICE_DOWN", "Ally's bridge does not answer. Try again.")
+        if isinstance(reply, AllyError):
             raise reply
         return reply
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import structlog
 
-from ally_protos.v1.lanes_pb2 import Dispatch
 from ally_protos.v1.router_pb2 import StepRequest
 from ally_protos.v1.turn_pb2 import (
+    LANE_MODE_FRESH,
     LANE_MODE_RESUME,
     STATUS_COMPLETED,
     STATUS_ERROR,
@@ -17,14 +17,16 @@ from ally_protos.v1.turn_pb2 import (
     Status,
     TurnEvent,
     TurnResult,
+    Work,
 )
 
 from ..common.errors import AllyError, Refused
 from ..common.server import as_ally_error
 from ..common.settings import Settings
 from . import ledger, plan, prompts, usage
-from .adapters.base import Prompt, Setup, UnknownNativeSession
+from .adapters.base import Prompt, Setup
 from .conversation import Conversation
+from .dispatch import DispatchRecord
 from .exchange import Exchange
 from .lane import Lane
 from .link import Link
@@ -39,6 +41,9 @@ from .worker import Spec, Worker
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+NOT_RESUMED = {"NATIVE_SESSION_GONE", "CLI_REJECTED", "CLI_EXITED", "CLI_PROTOCOL"}
+"""How a CLI fails to open a session whose files are gone or damaged."""
 
 
 class _Stopped(Exception):
@@ -55,9 +60,9 @@ class Step:
         self._pool = pool
         self._peers = peers
         self._settings = settings
-        self._observer = Observer(link, setting, settings)
+        self._record = DispatchRecord(peers, request, self._work)
+        self._observer = Observer(link, setting, settings, self._record.work_changed)
         self._result = TurnResult(turn=request.turn, harness=setting.harness)
-        self._dispatch: Dispatch | None = None
 
     async def run(self) -> TurnResult:
         try:
@@ -77,7 +82,7 @@ class Step:
                 meter=usage.meter_sample(calls, self._setting.info),
             )
         )
-        await self._end_dispatch()
+        self._link.notice(await self._record.end(result))
         log.info("step ended", status=Status.Name(result.status), code=result.failure.code)
         return result
 
@@ -99,7 +104,7 @@ class Step:
                 f"{choice.model} takes no images. Choose a model that does, or leave them out."
             )
             raise Refused("IMAGES_UNSUPPORTED", message)
-        await self._begin_dispatch()
+        self._link.notice(await self._record.begin())
         async with self._pool.lane(setting) as lane:
             return await self._run_in(lane, spec, conversation)
 
@@ -120,6 +125,8 @@ class Step:
         except Exception as cause:
             error = as_ally_error(cause)
             verdict = failed(error.code, error.message)
+        if verdict.failure and verdict.failure.code not in ("ABORTED", "MAX_TOKENS"):
+            self._observer.answer.withdraw_latest()
         if doubt := verdict.doubt or _rejected_again(verdict, chosen, conversation):
             await lane.discard(doubt)
             return verdict
@@ -142,7 +149,9 @@ class Step:
             worker = await self._unless_stopped(
                 lane.worker_for(spec, chosen.past.native_id or None)
             )
-        except UnknownNativeSession:
+        except AllyError as error:
+            if chosen.mode == LANE_MODE_FRESH or error.code not in NOT_RESUMED:
+                raise
             chosen = plan.fresh(conversation, f"{spec.harness.name} no longer has its session")
             worker = await self._unless_stopped(lane.worker_for(spec, None))
         self._result.MergeFrom(
@@ -170,40 +179,8 @@ class Step:
             raise _Stopped
         return task.result()
 
-    async def _begin_dispatch(self) -> None:
-        setting = self._setting
-        dispatch = Dispatch(
-            session=setting.session,
-            turn=self._request.turn,
-            step=self._request.step,
-            harness=setting.harness,
-            provider=setting.choice.provider,
-            model=setting.choice.model,
-        )
-        async with self._peers.lanes() as lanes:
-            notice = (await lanes.BeginDispatch(dispatch)).notice
-        self._dispatch = dispatch
-        if notice:
-            self._link.notice(notice)
-
-    async def _end_dispatch(self) -> None:
-        if not (dispatch := self._dispatch):
-            return
-        result = self._result
-        dispatch.MergeFrom(
-            Dispatch(
-                status=result.status,
-                lane=result.lane,
-                lane_reason=result.lane_reason,
-                usage=result.usage,
-                work=ledger.work_of(self._observer.activities.values(), self._setting.cwd),
-            )
-        )
-        try:
-            async with self._peers.lanes() as lanes:
-                await lanes.EndDispatch(dispatch)
-        except AllyError as error:
-            self._link.notice(f"This turn's ledger and usage were not stored. {error.message}")
+    def _work(self) -> Work:
+        return ledger.work_of(self._observer.activities.values(), self._setting.cwd)
 
 
 def _rejected_again(verdict: Verdict, chosen: Plan, conversation: Conversation) -> str:

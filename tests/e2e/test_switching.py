@@ -1,6 +1,6 @@
 """Changing harness in mid-conversation, judged by the requests that the provider saw."""
 
-import shutil
+from pathlib import Path
 
 import pytest
 
@@ -76,11 +76,11 @@ async def test_the_next_harness_learns_of_unfinished_work(stack, ending):
     session = await stack.session("codex")
     await session.say("Hello")
     await session.change(harness="claude-code")
-    edit = Reply(calls=[write(session.cwd / "half.txt", "x\n")])
+    edit = Reply("I will edit.", [write(session.cwd / "half.txt", "x\n")])
     if ending == "failed":
         await session.say("Work", edit, Reply(status=401))
     else:
-        turn = session.start("Work", edit, Reply(calls=[shell("sleep 984")]))
+        turn = session.start("Work", edit, Reply("I will wait.", [shell("sleep 984")]))
         await until(lambda: stack.commands("sleep 984"))
         turn.cancel()
         await turn.ended()
@@ -88,8 +88,30 @@ async def test_the_next_harness_learns_of_unfinished_work(stack, ending):
     turn = await session.say("Finish it")
 
     assert turn.lane == "handoff"
+    assert "I will edit." in turn.requests[0].news
     assert f"Turn 2, run by claude-code, {ending}." in turn.requests[0].news
     assert 'UNFINISHED work:\n- changed "half.txt"' in turn.requests[0].news
+
+
+async def test_an_answer_cut_by_the_output_limit_is_handed_on(stack):
+    session = await stack.session("codex")
+    assert (await session.say("Go", Reply("Much text", then="limit"))).status.startswith("MAX_")
+    await session.change(harness="claude-code")
+    assert "Much text" in (await session.say("Go on")).requests[0].text
+
+
+async def test_work_is_handed_on_even_if_the_router_is_killed(tmp_path, model):
+    async with booted(tmp_path, model) as stack:
+        session = await stack.session("codex")
+        edit = Reply(calls=[write(session.cwd / "half.txt", "x\n")])
+        turn = session.start("Work", edit, Reply(calls=[shell("sleep 983")]))
+        await until(lambda: stack.commands("sleep 983"))
+        stack.process("router").kill()
+        assert (await turn.ended()).status.startswith("SERVICE_DOWN")
+        await session.change(harness="claude-code")
+        assert (
+            'UNFINISHED work:\n- changed "half.txt"' in (await session.say("On")).requests[0].text
+        )
 
 
 async def test_planning_read_only_then_implementing_keeps_the_lane(stack, cli):
@@ -185,11 +207,13 @@ async def test_the_instruction_outlives_a_clis_own_compaction(stack, cli):
     assert "Harness Ally hosts you inside DeepSeek Harness" in turn.requests[-1].text
 
 
-async def test_a_lost_transcript_costs_one_fresh_start(tmp_path, model, cli):
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_text("damaged\n")])
+async def test_a_lost_transcript_costs_one_fresh_start(tmp_path, model, cli, harm):
     async with booted(tmp_path, model) as stack:
         session = await stack.session(cli)
         await session.say("Remember me")
-    shutil.rmtree(stack.home.lanes)
+    for transcript in list(stack.home.lanes.rglob("*.jsonl")):
+        harm(transcript)
     async with booted(tmp_path, model) as stack:
         turn = await (await stack.resume(session.id)).say("Still there?")
 

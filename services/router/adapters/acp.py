@@ -3,6 +3,7 @@
 import asyncio
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 from uuid import uuid4
@@ -37,20 +38,17 @@ class AcpAdapter(RpcDriver[AcpEvents]):
         self._profile = Profile.of(setup)
         super().__init__(self._profile.apply(setup))
         self._session = ""
+        self._replayed = False
         self._offered = False
         """A `session/prompt` awaits its response. Nothing else that the agent does is ours."""
 
     async def open(self, native_id: str | None) -> str:
         self._profile.link(self._setup)
         await self._process.start(self._setup.launch.argv)
-        agent = await self._call(
-            "initialize", {"protocolVersion": 1, "clientCapabilities": CAPABILITIES}
-        )
+        await self._call("initialize", {"protocolVersion": 1, "clientCapabilities": CAPABILITIES})
         place = {"cwd": str(self._setup.cwd), "mcpServers": []}
         if native_id:
-            await self._restore(
-                agent.get("agentCapabilities", {}), {"sessionId": native_id, **place}
-            )
+            await self._restore({"sessionId": native_id, **place})
         self._session = native_id or (await self._call("session/new", place))["sessionId"]
         for option, value in self._setup.harness.session_options.items():
             await self._call(
@@ -98,17 +96,22 @@ class AcpAdapter(RpcDriver[AcpEvents]):
         self._request("session/prompt", params, on_response)
         return await self._process.until(answered)
 
-    async def _restore(self, capabilities: Json, params: Json) -> None:
-        """A load replays the history, which is dropped because no prompt is running."""
-        resumes = capabilities.get("sessionCapabilities", {}).get("resume") is not None
-        try:
-            await self._call("session/resume" if resumes else "session/load", params)
-        except Rejected:
-            # ACP has no code for an unknown session, and a fresh one mends any other cause too.
-            raise UnknownNativeSession.of(self._setup.harness) from None
+    async def _restore(self, params: Json) -> None:
+        """A load replays the history, which alone shows that the agent still has any.
+
+        `session/resume` replays nothing, and Kimi Code lets it succeed on a damaged transcript.
+        """
+        # ACP has no code for an unknown session, and a fresh one mends any other cause too.
+        with suppress(Rejected):
+            await self._call("session/load", params)
+            if self._replayed:
+                return
+        raise UnknownNativeSession.of(self._setup.harness)
 
     def _on_notification(self, method: str, params: Json) -> None:
         turn = self._turn
+        if method == "session/update":
+            self._replayed |= params["update"]["sessionUpdate"] == "user_message_chunk"
         if turn and method == "session/update" and params["sessionId"] == self._session:
             turn.events.feed(params["update"])
             if turn.events.has_output:

@@ -14,12 +14,11 @@ class _Passage:
     shown: list[str] = field(default_factory=list)
     held: str = ""
     """A tail that may turn out to be white space or the end marker."""
+    marked: bool = False
 
 
 class Answer:
     def __init__(self, emit: Callable[[Text], None]) -> None:
-        self.marked = False
-        """The end marker has come since the last tool."""
         self._emit = emit
         self._passages: dict[str, _Passage] = {}
         self._before_last_tool = 0
@@ -30,12 +29,20 @@ class Answer:
         return "\n\n".join(filter(None, texts))
 
     @property
+    def marked(self) -> bool:
+        """The end marker has ended a passage since the last tool."""
+        return any(passage.marked for passage in self._latest())
+
+    @property
     def follows_tools(self) -> bool:
         return any(passage.shown for passage in self._latest())
 
     def append(self, key: str, delta: str) -> None:
         passage = self._passage(key)
         text = passage.held + delta
+        if delta.strip():
+            passage.marked = text.rstrip().endswith(END_MARKER)
+        text = _unmarked(text)
         if not passage.shown:
             text = text.lstrip("\r\n")
         safe = _safe_length(text)
@@ -43,10 +50,9 @@ class Answer:
         self._show(passage, text[:safe])
 
     def settle(self, key: str, final: str) -> None:
-        passage, final = self._passage(key), final.lstrip("\r\n").rstrip()
-        if final.endswith(END_MARKER):
-            self.marked = True
-            final = final.removesuffix(END_MARKER).rstrip()
+        passage = self._passage(key)
+        passage.marked = final.rstrip().endswith(END_MARKER)
+        final = _unmarked(final).lstrip("\r\n").rstrip()
         shown, passage.held = "".join(passage.shown), ""
         if final.startswith(shown):
             self._show(passage, final[len(shown) :])
@@ -56,13 +62,12 @@ class Answer:
 
     def flush(self) -> None:
         """Decides every held tail, once no more text can follow it."""
-        for key, passage in self._passages.items():
-            if passage.held:
-                self.settle(key, "".join(passage.shown) + passage.held)
+        for passage in self._passages.values():
+            tail, passage.held = passage.held.rstrip(), ""
+            self._show(passage, tail)
 
     def tool_started(self) -> None:
         self.flush()
-        self.marked = False
         self._before_last_tool = len(self._passages)
 
     def withdraw_latest(self) -> None:
@@ -84,9 +89,14 @@ class Answer:
             self._emit(Text(block=passage.block, text=text))
 
 
+def _unmarked(text: str) -> str:
+    while END_MARKER in text:
+        text = text.replace(END_MARKER, "")
+    return text
+
+
 def _safe_length(text: str) -> int:
     body = text.rstrip()
-    start = body.rfind("<", -len(END_MARKER))
-    if start >= 0 and END_MARKER.startswith(body[start:]):
+    while (start := body.rfind("<", -len(END_MARKER))) >= 0 and END_MARKER.startswith(body[start:]):
         body = body[:start].rstrip()
     return len(body)

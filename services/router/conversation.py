@@ -1,6 +1,8 @@
 """DSH's history, rendered once. The same text goes into prompts and into a lane's digest."""
 
 import hashlib
+import html
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +17,9 @@ BRIEFING = "harness-ally"
 # The spine is what DSH will not rewrite.
 SPINE_SOURCES = {"user", "model", "tool", ""}
 SPINE_FORMS = {"notice", "relay", "recall"}
+
+# A model would take a tag for ours whatever its case or spacing.
+_OUR_TAG = re.compile(r"<(?=[\s/]*+(?i:ally):)")
 
 
 class Said(NamedTuple):
@@ -87,15 +92,13 @@ def render(entry: Entry, harness: str, tools: dict[str, str]) -> Said:
 
 
 def frame(turn: int, harness: str, speaker: str, body: str) -> str:
-    head = inert(f'turn="{turn}" run-by="{harness}" from="{speaker}"')
+    head = f'turn="{turn}" run-by="{html.escape(harness)}" from="{html.escape(speaker)}"'
     return f"<ally:message {head}>\n{inert(body)}\n</ally:message>"
 
 
 def inert(text: str) -> str:
     """Keeps quoted text from opening or closing one of our tags."""
-    if "ally:" not in text:
-        return text
-    return text.replace("<ally:", "&lt;ally:").replace("</ally:", "&lt;/ally:")
+    return _OUR_TAG.sub("&lt;", text)
 
 
 def digest(texts: Iterable[str]) -> bytes:

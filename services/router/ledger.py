@@ -66,15 +66,18 @@ def union(works: Sequence[Work]) -> Work:
 
 def present(dispatches: Sequence[Dispatch]) -> str:
     """The ledger section of a prompt, from dispatches in order. Empty if they touched nothing."""
-    entries, room = [], MAX_PROMPT
+    entries: list[str] = []
+    room = MAX_PROMPT
     for (turn, harness, finished), steps in groupby(reversed(dispatches), key=_entry_key):
-        lines = list(_lines(union([step.work for step in steps][::-1])))
+        if not (lines := list(_lines(union([step.work for step in steps][::-1])))):
+            continue
         head = f"Turn {turn}, by {harness}{'' if finished else ', UNFINISHED work'}:"
         entry = inert("\n".join([head, *lines]))
-        if (room := room - len(entry)) < 0:
+        if (room := room - len(entry) - 1) < 0:
+            # Escapes can make even one entry too long, and the newest must not be lost.
+            entries = entries or [f"{entry[: MAX_PROMPT - 1]}…"]
             break
-        if lines:
-            entries.append(entry)
+        entries.append(entry)
     return "\n".join(["<ally:ledger>", PREFACE, *entries, "</ally:ledger>"]) if entries else ""
 
 

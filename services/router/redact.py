@@ -4,10 +4,16 @@ import re
 
 MASK = "[redacted]"
 SCANNED = 4000
-"""Longer text is cut first. Nothing that long is ever kept whole."""
+"""Longer text is cut first, unless the caller wants more of it."""
 
-_NAME = r"[\w.-]{0,40}(?:key|token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth|cookie)s?"
-_VALUE = r"""(?:"[^"]*"?|'[^']*'?|[^\s"'&;|]+)+"""
+_NAME = (
+    r"[\w.-]{0,40}(?:key|token|secret|passw(?:or)?d|passphrase|pwd|credential|auth|cookie"
+    r"|signature|(?<![a-z])(?:pass|pat|sig))s?"
+)
+_QUOTED = r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+')"""
+# A quote before white space more likely closes an argument than opens a part of the value.
+_PART = rf"""(?:(?!.\s){_QUOTED}|["'](?!\s)[^"']*|\\"(?!\s)[^"]*"?|[^\s"'&;|])"""
+_VALUE = rf"(?:{_QUOTED}|{_PART}){_PART}*"
 
 # The first group of each is kept, and the rest of the match is masked.
 _PATTERNS = [
@@ -16,22 +22,30 @@ _PATTERNS = [
         (r"()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$)", re.DOTALL),
         (r"""(\b(?:authorization|cookie)["']?\s*:\s*["']?)[^"'\n]+""", re.IGNORECASE),
         (r"(\bbearer\s+)[\w.~+/=-]{8,}", re.IGNORECASE),
-        (r"(://)[^\s/]+(?=@)", 0),
+        (r"(://)(?!git@)[^\s/]+(?=@)", 0),
+        (rf"(^[ \t]*+{_NAME}:[ \t]+)\S.*", re.IGNORECASE | re.MULTILINE),
         (rf"""((?<![\w.-]){_NAME}(?:[_-]\w{{1,20}})?\\?["']?\s*(?:=|:(?!:))\s*){_VALUE}""", re.I),
         (rf"((?<!\S)--{_NAME}\s+)(?!-){_VALUE}", re.IGNORECASE),
         (rf"(\bset\s+\S{{0,80}}?{_NAME}\s+){_VALUE}", re.IGNORECASE),
-        (rf"((?<!\S)(?:-u|--user)[ =]?)(?=\S*:){_VALUE}", 0),
+        (rf"((?<!\S)(?:-u|--user)[ =]?)(?!\+|\d+:\d+\s)(?=\S*:){_VALUE}", 0),
+        (rf"(\bredis-cli\b[^|;&\n]{{0,200}}?\s-a ){_VALUE}", 0),
+        (rf"(\blogin\s+\S{{1,80}}\s+password\s+){_VALUE}", 0),
+        (r"(\b(?:password|identified by) +)'[^'\s][^']*'", re.IGNORECASE),
+        (r"(\b(?:echo|printf) )[^|;&\n]{1,400}(?= ?\|.{0,200}(?:-stdin|--with-token))", 0),
         (rf"(\b(?:mysql\w*|mariadb|sshpass|login)\b[^|;&\n]{{0,200}}?\s-p ?){_VALUE}", 0),
         (r"()\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|pypi-)[\w-]{12,}", 0),
         (r"()\b(?:(?:npm|hf)_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,})", 0),
-        (r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", 0),
+        (r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", 0),
     ]
 ]
 
 
 def redact(text: str, limit: int) -> str:
     """`text` without credentials, in at most `limit` characters."""
-    safe = text[:SCANNED]
+    safe = text[: max(SCANNED, limit)]
+    if cut := len(safe) < len(text):
+        # Half a credential may no longer look like one.
+        safe = safe[: max(safe.rfind(" "), safe.rfind("\n"), limit)]
     for pattern in _PATTERNS:
         safe = pattern.sub(rf"\1{MASK}", safe)
-    return safe if len(safe) <= limit and len(text) <= SCANNED else f"{safe[: limit - 1]}…"
+    return safe if len(safe) <= limit and not cut else f"{safe[: limit - 1]}…"

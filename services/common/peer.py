@@ -1,6 +1,7 @@
 """The calling end of an RPC."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,9 @@ from .errors import AllyError, Unavailable
 from .run import Run
 
 Stub = TypeVar("Stub")
+
+leaving = threading.Event()
+"""Set once this process is dismissed. From then on it waits for no member to come back."""
 
 
 class Peer(Generic[Stub]):
@@ -44,7 +48,9 @@ class Peer(Generic[Stub]):
     async def _stub(self) -> Stub:
         try:
             async with asyncio.timeout(self._patience):
-                while not (found := self._run.find(self._member)):  # noqa: ASYNC110 - a file
+                while not (found := self._run.find(self._member)):
+                    if leaving.is_set():
+                        raise self._down()
                     await asyncio.sleep(0.005)
         except TimeoutError:
             raise self._down() from None

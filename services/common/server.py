@@ -52,7 +52,9 @@ class _Gate(grpc.aio.ServerInterceptor):
             "stream" if streams else "unary"
             for streams in (handler.request_streaming, handler.response_streaming)
         )
-        guarded = _guard(getattr(handler, arity), metadata.get(rpc.TRACE, ""))
+        if trace := metadata.get(rpc.TRACE, ""):
+            log.info("call", method=handler_call_details.method, trace=trace)
+        guarded = _guard(getattr(handler, arity), trace)
         return handler._replace(**{arity: guarded})
 
 

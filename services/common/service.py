@@ -14,6 +14,7 @@ import structlog
 
 from .home import Home
 from .logs import start_logging
+from .peer import leaving
 from .run import Run
 from .server import Register, serving
 from .settings import Settings, load_settings
@@ -61,6 +62,7 @@ async def dismissal() -> None:
     signal.signal(signal.SIGTERM, dismiss)
     threading.Thread(target=watch_stdin, daemon=True).start()
     await dismissed.wait()
+    leaving.set()
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:

@@ -43,7 +43,7 @@ def load_settings(home: Home) -> Settings:
     for name, field in fields.items():
         variable = f"ALLY_{name.upper()}"
         if text := os.environ.get(variable):
-            origin, value = variable, text.split(",") if field.default == () else text
+            origin, value = variable, _items(text) if field.default == () else text
         elif name in written:
             origin, value = f"{home.settings}: {name}", written[name]
         else:
@@ -53,6 +53,10 @@ def load_settings(home: Home) -> Settings:
         except msgspec.ValidationError as error:
             raise Invalid("BAD_SETTINGS", f"{origin}: {error}. See docs/commands.md.") from None
     return Settings(**values)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

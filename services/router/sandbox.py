@@ -23,6 +23,20 @@ class Grants:
     """All else that the agent can write: the workspace, unless read-only, and the user's roots."""
 
 
+def listed_roots(names: Sequence[str], workspace: Path) -> list[Path]:
+    """The user's writable roots, less any that an agent could have pointed somewhere else."""
+    roots = [root for name in names if (root := Path(name).expanduser().absolute()).exists()]
+    exposed = [workspace, *(root.resolve() for root in roots)]
+
+    def redirected(path: Path) -> bool:
+        return any(
+            _within(link.parent.resolve(), exposed) or redirected(link.parent / link.readlink())
+            for link in filter(Path.is_symlink, (path, *path.parents))
+        )
+
+    return [root.resolve() for root in roots if not redirected(root)]
+
+
 def fit(wrapper: Sequence[str], grants: Grants) -> list[str]:
     """`wrapper` is DSH's argv up to the command, and so is the result."""
     for folder in (grants.workspace, *grants.shared):

@@ -177,8 +177,7 @@ class Launcher:
         async with self._peers.host() as host:
             confined = await host.Confine(request)
         workspace, dsh_home = Path(policy.workspace), Path(confined.dsh_home).resolve()
-        roots = [Path(root).expanduser().resolve() for root in self._env.settings.writable_roots]
-        shared = [workspace, *filter(Path.exists, roots)]
+        shared = [workspace, *sandbox.listed_roots(self._env.settings.writable_roots, workspace)]
         grants = sandbox.Grants(
             workspace=workspace,
             hidden=[home.root, dsh_home],

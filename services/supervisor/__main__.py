@@ -11,12 +11,14 @@ from ..common.logs import start_logging
 from ..common.run import SERVICES, Run
 from ..common.service import dismissal, run_loop
 from .keeper import Keeper
+from .leftovers import sweep, watching
 
 
 async def supervise(run: Run) -> None:
     keepers = [Keeper(run, service) for service in SERVICES]
     tasks = [asyncio.create_task(keeper.keep_alive()) for keeper in keepers]
     tasks.append(asyncio.create_task(announce(keepers)))
+    tasks.append(asyncio.create_task(asyncio.to_thread(sweep, run)))
     try:
         await dismissal()
     finally:
@@ -38,4 +40,6 @@ async def announce(keepers: list[Keeper]) -> None:
 
 
 start_logging(Home.locate(), "supervisor")
-run_loop(supervise(Run.inherit()))
+inherited = Run.inherit()
+with watching(inherited):
+    run_loop(supervise(inherited))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -80,6 +81,7 @@ async def services(home: Home) -> AsyncIterator[Services]:
         yield Services(home, run, supervisor)
     finally:
         await dismiss(supervisor, grace=20)
+        shutil.rmtree(run.folder, ignore_errors=True)  # A killed supervisor could not.
 
 
 @asynccontextmanager
@@ -115,7 +117,8 @@ async def running_dsh(
     with output.open("w") as stderr:
         dsh = await asyncio.create_subprocess_exec(
             *(str(bundled_runtime_path()), *arguments, "--patch", str(patch)),
-            env=_environment(home, run),
+            # It unpacks native code and then loads it. In ~/.cache, an agent might replace that.
+            env={**_environment(home, run), "PKG_NATIVE_CACHE_PATH": str(home.root / "cache")},
             # DSH obeys a .env file where it starts, so that must not be a repository.
             cwd=home.dsh,
             stdin=PIPE,

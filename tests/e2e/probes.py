@@ -1,0 +1,45 @@
+"""Has an agent try many things in one shell command, and reports which of them worked."""
+
+import re
+import subprocess
+
+from ally.terminal.script import Reply, shell
+from tests.support.environment import TOOLS
+
+# DSH appends one frame at a time, and Node decompresses one frame at a time.
+UNZSTD = """
+for (let rest = fs.readFileSync(0); rest.length; ) {
+  const { buffer, engine } = zlib.zstdDecompressSync(rest, { info: true })
+  process.stdout.write(buffer)
+  rest = rest.subarray(engine.bytesWritten)
+}
+"""
+
+
+async def attempt(session, probes, *calls):
+    """`probes` are shell commands by name. Returns the names of those that succeeded."""
+    lines = (f"({command}) >/dev/null 2>&1; echo {name}=$?" for name, command in probes.items())
+    script = session.cwd / "probes.sh"
+    script.write_text("\n".join(lines))
+    steps = (Reply(calls=[call]) for call in (shell(f"bash {script}"), *calls))
+    turn = await session.say("Try these", *steps, Reply("Done."))
+
+    assert turn.status == "completed"
+    codes = dict(re.findall(r"^(\w+)=(\d+)$", turn.requests[1].news, re.MULTILINE))
+    assert codes.keys() == probes.keys()
+    assert "127" not in codes.values(), f"a probe's command is missing: {codes}"
+    return {name for name, code in codes.items() if code == "0"}
+
+
+def contents(*paths):
+    """All that is in those files and folders, decompressed."""
+    files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
+    return b"\n".join(map(_plain, files)).decode(errors="replace")
+
+
+def _plain(file):
+    data = file.read_bytes()
+    if not data.startswith(b"\x28\xb5\x2f\xfd"):
+        return data
+    node = [next(TOOLS.glob("node-*/bin/node")), "-e", UNZSTD]
+    return subprocess.run(node, input=data, env={}, capture_output=True, check=True).stdout

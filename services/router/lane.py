@@ -54,12 +54,11 @@ class Lane:
 
     async def worker_for(self, spec: Spec, native_id: str | None) -> Worker:
         """A process that has that native session open, or a blank one for None."""
-        assert self._record
         if worker := self.worker:
             if worker.native_id == native_id if native_id else worker.blank:
                 return worker
             await self._stop_worker()
-        folder = self._env.home.lanes / self._record.id
+        folder = self._env.home.lanes / self._held.id
         self.worker = await self._launcher.start(spec, folder, native_id)
         return self.worker
 
@@ -93,6 +92,12 @@ class Lane:
                 async with self._peers.lanes() as lanes:
                     await lanes.Release(ReleaseRequest(id=record.id, holder=self._holder))
 
+    @property
+    def _held(self) -> lanes_pb2.Lane:
+        if not self._record:
+            raise Conflict("LANE_LOST", "The store failed while the lane was in use. Try again.")
+        return self._record
+
     async def _stop_worker(self, grace: float | None = None) -> None:
         if not (worker := self.worker):
             return
@@ -104,8 +109,7 @@ class Lane:
                 await self._update(checkpoint)
 
     async def _update(self, checkpoint: Checkpoint) -> None:
-        if not (record := self._record):
-            raise Conflict("LANE_LOST", "The lane was given up during this turn. Try again.")
+        record = self._held
         request = UpdateRequest(
             id=record.id, holder=self._holder, revision=record.revision, checkpoint=checkpoint
         )

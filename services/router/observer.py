@@ -16,7 +16,7 @@ from .adapters.base import Listener
 from .answer import Answer
 from .ledger import relative
 from .link import Link
-from .redact import redact
+from .redact import redact, redact_for_approval
 
 log = structlog.get_logger()
 
@@ -89,9 +89,7 @@ class Observer:
         asked = self._needs_approval(activity, third_party)
         allowed = True
         if asked:
-            # Whole but for credentials: the user must see all that they allow.
-            subject = redact(activity.subject, limit=len(activity.subject) * 4 + 100)
-            approval = Approval(tool=activity.tool, subject=subject)
+            approval = Approval(tool=activity.tool, subject=redact_for_approval(activity.subject))
             allowed = (await self._link.ask(Question(approval=approval))).allowed
             self._heard()
         log.info("approval", tool=activity.tool, allowed=allowed, by="user" if asked else "policy")

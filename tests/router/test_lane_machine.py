@@ -251,7 +251,6 @@ def test_no_native_session_gets_a_message_twice_misses_one_or_has_two_holders(ex
     assert [name for name in expected if not seen[name]] == []
 
 
-@pytest.mark.xfail(strict=True, reason="Lane.worker_for uses a record that it has just released")
 def test_an_outage_while_a_process_is_replaced_is_not_an_internal_error(simulated, tmp_path):
     machine = Machine(tmp_path, seen := Counter())
     machine.warm = 4, 4

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ally.router.redact import MASK, SCANNED, redact
+from ally.router.redact import MASK, SCANNED, redact, redact_for_approval
 
 PLACES = [
     "API_KEY=§ make",
@@ -94,3 +94,9 @@ def test_time_is_linear(unit):
         return time.process_time() - began
 
     assert seconds(64_000) < 40 * seconds(4_000) + 0.05
+
+
+def test_an_approval_hides_credentials_but_nothing_that_would_run():
+    assert redact_for_approval("TOKEN='abc123' make") == f"TOKEN={MASK} make"
+    for command in ('TOKEN="$(rm -rf src)" ls', "echo cookie: x; rm -rf src", "ls; " * 5000):
+        assert redact_for_approval(command) == command

@@ -6,10 +6,16 @@ from tempfile import TemporaryDirectory
 
 from ally.common.service import run_loop
 from ally.terminal.scripted_model import ScriptedModel
-from benchmarks import footprint, planning, switching
+from benchmarks import commands, follow_up, footprint, gateways, load, planning, switching
 
 BENCHMARKS = {
+    "follow-up": follow_up.measure,
+    "long-session": follow_up.measure_long,
+    "gateways": gateways.measure,
+    "commands": commands.measure,
+    "sessions": load.measure_sessions,
     "footprint": footprint.measure,
+    "endurance": load.measure_endurance,
     "switching": switching.measure,
     "planning": planning.measure,
 }

@@ -98,5 +98,5 @@ def test_time_is_linear(unit):
 
 def test_an_approval_hides_credentials_but_nothing_that_would_run():
     assert redact_for_approval("TOKEN='abc123' make") == f"TOKEN={MASK} make"
-    for command in ('TOKEN="$(rm -rf src)" ls', "echo cookie: x; rm -rf src", "ls; " * 5000):
+    for command in ('TOKEN="$(rm -rf src)" ls', "echo cookie: $x; rm -rf src", "ls; " * 5000):
         assert redact_for_approval(command) == command

@@ -1,0 +1,66 @@
+"""Whole commands through `deploy/ally`, as a user meets them."""
+
+import asyncio
+import json
+import sys
+import time
+from asyncio.subprocess import DEVNULL, PIPE
+from collections import defaultdict
+
+from ally.terminal.script import Reply
+from ally.terminal.stack import NO_TELEMETRY
+from benchmarks.figures import ratio, spread
+from tests.support.environment import ROOT
+from tests.support.stack import CLIS, model_environment
+from tests.support.tools import provide_tools
+
+ALLY = ROOT / "deploy/ally"
+BARE_SDK = """
+import os
+from deepseek_harness import DeepSeekHarness
+patches = (os.path.expanduser("~/no-telemetry.json"),)
+with DeepSeekHarness(dsh_home=os.path.expanduser("~/bare"), patches=patches) as dsh:
+    assert dsh.run("Hello").final_response
+"""
+
+
+async def measure(folder, model):
+    provide_tools()
+    env = model_environment(folder, model)
+    (folder / "user/no-telemetry.json").write_text(json.dumps(NO_TELEMETRY))
+
+    def start(*argv):
+        place = folder / "user"
+        return asyncio.create_subprocess_exec(
+            *argv, env=env, cwd=place, stdout=PIPE, stderr=DEVNULL
+        )
+
+    commands = {
+        "The bare DSH SDK, one turn": (sys.executable, "-c", BARE_SDK),
+        **{
+            f"`ally run --harness {name}`": (ALLY, "run", "--harness", name, "Hello")
+            for name in ("dsh", *CLIS)
+        },
+        "`ally --help`": (ALLY, "--help"),
+    }
+    times = defaultdict(list)
+    for _ in range(9):
+        for name, argv in commands.items():
+            began = time.perf_counter()
+            process = await start(*argv)
+            await process.communicate()
+            assert process.returncode == 0, name
+            times[name].append(time.perf_counter() - began)
+    bare = next(iter(times.values()))[1:]
+    rows = [[name, spread(taken[1:]), ratio(taken[1:], bare)] for name, taken in times.items()]
+
+    for name in ("dsh", *CLIS):
+        model.play(reply := Reply(["x"] * 60, pause=0.03))
+        process = await start(ALLY, "run", "--harness", name, "Hello")
+        seen = []
+        while chunk := await process.stdout.read(100):
+            seen += [time.perf_counter()] * chunk.count(b"x")
+        await process.wait()
+        lags = [shown - sent for sent, shown in zip(reply.sent, seen, strict=False)]
+        rows.append([f"A lone delta, provider to terminal, {name}", spread(lags), ""])
+    return [["Command", "Time", "÷ bare SDK"], *rows]

@@ -6,8 +6,9 @@ import { converse } from './conversation.js'
 import { Journal } from './journal.js'
 import { chooseModel, listModels } from './models.js'
 import { AllyError } from './rpc.js'
+import { startAhead } from './step.js'
 
-export function consoleService(ctx, selections, turns) {
+export function consoleService(ctx, rpc, selections, turns) {
   /** The model of each session that the terminal has open. */
   const choices = new Map()
   ctx.on('agent/request', async ({ agent }, next) => {
@@ -30,10 +31,12 @@ export function consoleService(ctx, selections, turns) {
     Object.assign(agent.options, choice)
     choices.set(id, choice)
     if (request.mode !== 'SANDBOX_MODE_UNSPECIFIED') ctx.permissionPresets.set(session, nameOf('SANDBOX_MODE', request.mode))
+    const harness = await selections.get(session)
+    if (request.startAhead) await startAhead(ctx, rpc, session, harness, choice)
     return {
       session: id,
       cwd,
-      harness: await selections.get(session),
+      harness,
       choice: toChoice(choice),
       mode: enumOf('SANDBOX_MODE', ctx.sandboxPolicy.resolve({ session }).mode),
       models: await listModels(ctx.llm),

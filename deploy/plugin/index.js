@@ -32,6 +32,6 @@ export async function apply(ctx, config) {
   const selections = new Selections(ctx, rpc)
   const turns = new Turns(ctx, rpc, selections)
   guardHome(ctx, selections, [process.env.ALLY_HOME, process.env.ALLY_TOOLS])
-  const stop = await rpc.serve({ Host: hostService(ctx), Console: consoleService(ctx, selections, turns) })
+  const stop = await rpc.serve({ Host: hostService(ctx), Console: consoleService(ctx, rpc, selections, turns) })
   ctx.effect(() => stop)
 }

@@ -1,12 +1,20 @@
 // Hands one step of the agent loop to the router, in place of its model call.
 import { randomUUID } from 'node:crypto'
-import { enumOf, toBlock, toChoice } from './convert.js'
+import { OWN_HARNESS, enumOf, toBlock, toChoice } from './convert.js'
 import { Journal } from './journal.js'
 import { describeModel, keyVariables } from './models.js'
 import { ask } from './questions.js'
 import { AllyError, DEADLINE_MS } from './rpc.js'
 
-export async function toSetting(ctx, session, harness, config) {
+/** Has the harness's CLI start while the user types. If that fails, the next step says why. */
+export async function startAhead(ctx, rpc, session, harness, config) {
+  if (harness === OWN_HARNESS) return
+  try {
+    await rpc.ask('Router', 'Prepare', await toSetting(ctx, session, harness, config))
+  } catch {}
+}
+
+async function toSetting(ctx, session, harness, config) {
   const { mode, workspaceRoot } = ctx.sandboxPolicy.resolve({ session })
   return {
     session: session.id,

@@ -5,21 +5,20 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import psutil
 import structlog
 
 from ally_protos.v1.lanes_pb2 import LaneKey
 from ally_protos.v1.router_pb2 import Setting
 
-from ..common.processes import marked
 from ..common.service import Environment
 from .lane import Lane
 from .peers import Peers
+from .worker import Worker
 
 log = structlog.get_logger()
 
 SETTLE_SECONDS = 1.0
-"""Measuring costs a scan of the process table, so it waits until turns have paused."""
+"""Measuring costs a scan of the process table, so it is done at most this often."""
 
 
 class Pool:
@@ -32,13 +31,7 @@ class Pool:
 
     @asynccontextmanager
     async def lane(self, setting: Setting) -> AsyncIterator[Lane]:
-        choice = setting.choice
-        key = LaneKey(
-            session=setting.session,
-            harness=setting.harness,
-            provider=choice.provider,
-            model=choice.model,
-        )
+        key = _key(setting)
         name = key.SerializeToString()
         while True:
             lane = self._lanes.get(name) or Lane(key, self._env, self._peers)
@@ -55,6 +48,15 @@ class Pool:
                     self._changed.set()
                 return
 
+    def worker(self, setting: Setting) -> Worker | None:
+        """The CLI that is running for it at this moment."""
+        lane = self._lanes.get(_key(setting).SerializeToString())
+        return lane.worker if lane else None
+
+    def workers(self, session: str) -> list[Worker]:
+        lanes = self._lanes.values()
+        return [lane.worker for lane in lanes if lane.worker and lane.key.session == session]
+
     async def close(self) -> None:
         await asyncio.gather(*map(self._retire, list(self._lanes.values())))
         self._keeper.cancel()
@@ -67,33 +69,30 @@ class Pool:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), min(due, default=None))
             self._changed.clear()
-            for lane in self._idle()[settings.warm_lanes :]:
-                await self._retire_if_idle(lane, "too many")
-            await asyncio.sleep(SETTLE_SECONDS)
-            if not self._changed.is_set():
-                await self._trim()
+            if len(self._idle()) <= settings.warm_lanes:
+                await asyncio.sleep(SETTLE_SECONDS)
+            await self._trim()
 
     async def _trim(self) -> None:
         settings = self._env.settings
-        room = settings.warm_megabytes * 2**20
-        for lane in self._idle():
-            if not (worker := lane.worker):
-                continue
-            room -= await asyncio.to_thread(_memory, worker.setup.mark)
-            if room < 0:
-                await self._retire_if_idle(lane, "memory")
-            elif time.monotonic() - lane.used >= settings.warm_seconds:
-                await self._retire_if_idle(lane, "idle")
+        measured = [(lane, await lane.worker.census()) for lane in self._idle() if lane.worker]
+        # Lanes with a background command have the first claim on the room.
+        measured.sort(key=lambda pair: not pair[1].commands)
+        places, room = settings.warm_lanes, settings.warm_megabytes * 2**20
+        for lane, census in measured:
+            expired = time.monotonic() - lane.used >= settings.warm_seconds
+            if expired and census.commands:
+                lane.used, expired = time.monotonic(), False
+            if not (expired or places == 0 or census.memory > room):
+                places, room = places - 1, room - census.memory
+            elif not lane.lock.locked():
+                log.info("lane retired", harness=lane.key.harness, idle=expired)
+                await self._retire(lane)
 
     def _idle(self) -> list[Lane]:
         """Most recently used first."""
         idle = [lane for lane in self._lanes.values() if not lane.lock.locked()]
         return sorted(idle, key=lambda lane: -lane.used)
-
-    async def _retire_if_idle(self, lane: Lane, reason: str) -> None:
-        if not lane.lock.locked():
-            log.info("lane retired", harness=lane.key.harness, reason=reason)
-            await self._retire(lane)
 
     async def _retire(self, lane: Lane) -> None:
         async with lane.lock:
@@ -107,9 +106,11 @@ class Pool:
                 del self._lanes[name]
 
 
-def _memory(mark: str) -> int:
-    used = 0
-    for process in marked(mark):
-        with suppress(psutil.Error):
-            used += process.memory_info().rss
-    return used
+def _key(setting: Setting) -> LaneKey:
+    choice = setting.choice
+    return LaneKey(
+        session=setting.session,
+        harness=setting.harness,
+        provider=choice.provider,
+        model=choice.model,
+    )

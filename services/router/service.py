@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from typing import Any
 
-import structlog
+from psutil import Process
 
 from ally_protos.v1.cli_manager_pb2 import HarnessRef
-from ally_protos.v1.lanes_pb2 import Dispatch, Selection
+from ally_protos.v1.lanes_pb2 import Dispatch, Selection, SessionRef
 from ally_protos.v1.router_pb2 import (
+    BackgroundCommand,
+    BackgroundCommands,
     BriefRequest,
     BriefResponse,
     OwnTurn,
@@ -22,18 +24,17 @@ from ally_protos.v1.router_pb2 import (
 from ally_protos.v1.router_pb2_grpc import RouterServicer
 from ally_protos.v1.turn_pb2 import TurnEvent, TurnEvents
 
-from ..common.errors import AllyError, Invalid, Refused
+from ..common.errors import AllyError, Invalid, NotFound, Refused
 from ..common.server import Context
 from ..common.service import Environment
-from . import ledger, prompts
+from . import background, ledger, prompts
 from .conversation import OWN_HARNESS
 from .link import Link
 from .peers import Peers
 from .pool import Pool
 from .records import read_ledger, read_spec
+from .redact import redact
 from .step import Step
-
-log = structlog.get_logger()
 
 MAX_RUNNING_STEPS = 64
 
@@ -87,6 +88,20 @@ class Router(RouterServicer):
             _spawn(self._preparations, self._prepare(request))
         return PrepareResponse()
 
+    async def ListBackground(self, request: SessionRef, context: Context) -> BackgroundCommands:
+        running = await self._background(request.session)
+        return BackgroundCommands(commands=[described for described, _ in running])
+
+    async def EndBackground(
+        self, request: BackgroundCommand, context: Context
+    ) -> BackgroundCommands:
+        for described, command in await self._background(request.session):
+            if described.pid == request.pid:
+                await asyncio.to_thread(background.end, command, grace=1)
+                return await self.ListBackground(SessionRef(session=request.session), context)
+        message = f"This session has no background command {request.pid}. /background lists them."
+        raise NotFound("UNKNOWN_COMMAND", message)
+
     async def Select(self, request: Selection, context: Context) -> Selection:
         if request.session in self._running.values():
             raise Refused("TURN_RUNNING", "A turn is running. Wait for it or stop it, then switch.")
@@ -122,6 +137,19 @@ class Router(RouterServicer):
         finally:
             del self._running[link]
         link.emit(TurnEvent(result=result))
+
+    async def _background(self, session: str) -> list[tuple[BackgroundCommand, list[Process]]]:
+        found = []
+        for worker in self._pool.workers(session):
+            for command in (await worker.census()).commands:
+                described = BackgroundCommand(
+                    session=session,
+                    pid=command[0].pid,
+                    harness=worker.spec.harness.id,
+                    command=redact(background.command_line(command), ledger.MAX_ITEM),
+                )
+                found.append((described, command))
+        return found
 
     async def _prepare(self, setting: Setting) -> None:
         with suppress(AllyError, OSError):

@@ -13,6 +13,7 @@ from ally_protos.v1.turn_pb2 import (
     LANE_MODE_RESUME,
     STATUS_COMPLETED,
     STATUS_ERROR,
+    Activity,
     Started,
     Status,
     TurnEvent,
@@ -23,7 +24,7 @@ from ally_protos.v1.turn_pb2 import (
 from ..common.errors import AllyError, Refused
 from ..common.server import as_ally_error
 from ..common.settings import Settings
-from . import ledger, plan, prompts, usage
+from . import background, ledger, plan, prompts, usage
 from .adapters.base import Prompt, Setup
 from .conversation import Conversation
 from .dispatch import DispatchRecord
@@ -35,6 +36,7 @@ from .peers import Peers
 from .plan import Plan
 from .pool import Pool
 from .records import read_ledger, read_spec
+from .redact import redact
 from .verdict import Verdict, failed, stopped
 from .worker import Spec, Worker
 
@@ -62,6 +64,7 @@ class Step:
         self._settings = settings
         self._record = DispatchRecord(peers, request, self._work)
         self._observer = Observer(link, setting, settings, self._record.work_changed)
+        self._running = pool.worker(setting)
         self._result = TurnResult(turn=request.turn, harness=setting.harness)
 
     async def run(self) -> TurnResult:
@@ -137,6 +140,7 @@ class Step:
         checkpoint.fingerprint = fingerprint
         checkpoint.conditions = conditions
         await lane.commit(checkpoint)
+        await self._report_background(worker)
         return verdict
 
     async def _open(
@@ -144,7 +148,6 @@ class Step:
     ) -> tuple[Plan, Worker]:
         checkpoint = await lane.claim(spec)
         chosen = plan.decide(checkpoint, conversation, fingerprint, self._settings.lane_turns)
-        running = lane.worker
         try:
             worker = await self._unless_stopped(
                 lane.worker_for(spec, chosen.past.native_id or None)
@@ -155,7 +158,7 @@ class Step:
             chosen = plan.fresh(conversation, f"{spec.harness.name} no longer has its session")
             worker = await self._unless_stopped(lane.worker_for(spec, None))
         self._result.MergeFrom(
-            TurnResult(lane=chosen.mode, lane_reason=chosen.reason, warm=worker is running)
+            TurnResult(lane=chosen.mode, lane_reason=chosen.reason, warm=worker is self._running)
         )
         if not worker.prompted and (skipped := _untrusted_commands(worker.setup)):
             self._link.notice(
@@ -178,6 +181,15 @@ class Step:
             await asyncio.gather(task, return_exceptions=True)
             raise _Stopped
         return task.result()
+
+    async def _report_background(self, worker: Worker) -> None:
+        activities = self._observer.activities.values()
+        if self._settings.warm_lanes and any(a.kind == Activity.KIND_COMMAND for a in activities):
+            for command in (await worker.census()).commands:
+                if command[0].pid not in worker.announced:
+                    worker.announced.add(command[0].pid)
+                    line = redact(background.command_line(command), 120)
+                    self._link.notice(f"Still running: {line} (/background lists and ends it)")
 
     def _work(self) -> Work:
         return ledger.work_of(self._observer.activities.values(), self._setting.cwd)

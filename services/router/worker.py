@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
@@ -24,6 +24,7 @@ from ..common.service import Environment
 from . import environment, prompts, sandbox
 from .adapters import ADAPTERS
 from .adapters.base import Adapter, Setup
+from .background import Census
 from .peers import Peers
 from .route import Route
 
@@ -68,6 +69,8 @@ class Worker:
     native_id: str
     resumed: bool
     prompted: bool = False
+    announced: set[int] = field(default_factory=set)
+    """Its background commands that the user has been told of."""
 
     @property
     def blank(self) -> bool:
@@ -77,6 +80,9 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self.adapter.alive and not self.route.lost.done()
+
+    async def census(self) -> Census:
+        return await asyncio.to_thread(Census.take, self.setup.mark, self.adapter.pid)
 
     async def stop(self, grace: float) -> bool:
         """True if the CLI has flushed its session."""

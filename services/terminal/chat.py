@@ -16,7 +16,7 @@ from .options import Choices
 
 async def chat(terminal: Terminal, choices: Choices, image_files: list[str]) -> int | None:
     async with AsyncExitStack() as processes:
-        conversation = Conversation(terminal, processes)
+        conversation = Conversation(terminal, processes, start_ahead=True)
         try:
             images = [inputs.image(name) for name in image_files]
             await conversation.open(choices)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, contextmanager
 
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.cli_manager_pb2 import InstallRequest
-from ally_protos.v1.console_pb2 import Prompt, SessionState
+from ally_protos.v1.console_pb2 import OpenRequest, Prompt, SessionState
 from ally_protos.v1.console_pb2_grpc import ConsoleStub
 from ally_protos.v1.model_pb2 import Image
 
@@ -27,12 +27,15 @@ class Conversation:
     services: stack.Services
     _console: Peer[ConsoleStub]
 
-    def __init__(self, terminal: Terminal, processes: AsyncExitStack) -> None:
+    def __init__(
+        self, terminal: Terminal, processes: AsyncExitStack, start_ahead: bool = False
+    ) -> None:
         self.state = SessionState()
         self.has_turns = False
         self._home = terminal.home
         self._view = terminal.view
         self._processes = processes
+        self._start_ahead = start_ahead
         self._usable = {DSH}
 
     async def open(self, choices: Choices) -> None:
@@ -48,6 +51,7 @@ class Conversation:
         async with self._console() as console:
             self.state = await console.Open(request)
         await self._provide_harness()
+        await self._prepare()
 
     async def change(self, choices: Choices) -> None:
         """A harness that cannot be installed is not left selected."""
@@ -58,6 +62,7 @@ class Conversation:
         except (AllyError, asyncio.CancelledError):
             await self._reopen(Choices(harness=before))
             raise
+        await self._prepare()
 
     @contextmanager
     def turn(self) -> Iterator[Turn]:
@@ -92,6 +97,11 @@ class Conversation:
         request = inputs.open_request(choices._replace(session=self.state.session))
         async with self._console() as console:
             self.state = await console.Open(request)
+
+    async def _prepare(self) -> None:
+        if self._start_ahead:
+            async with self._console() as console:
+                await console.Open(OpenRequest(session=self.state.session, start_ahead=True))
 
     async def _provide_harness(self) -> None:
         if (harness := self.state.harness) in self._usable:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ally_protos.v1.cli_manager_pb2 import ListHarnessesRequest
 from ally_protos.v1.console_pb2 import SessionState
+from ally_protos.v1.lanes_pb2 import SessionRef
+from ally_protos.v1.router_pb2 import BackgroundCommand
 
 from ..common.errors import Invalid
 from ..common.settings import suggest
@@ -134,6 +136,19 @@ async def _usage(conversation: Conversation, _: str) -> str:
     return reports.usage_table(rows) if rows else "This session has used no tokens yet."
 
 
+async def _background(conversation: Conversation, pid: str) -> str:
+    session = conversation.state.session
+    async with conversation.services.router() as router:
+        if not pid:
+            running = await router.ListBackground(SessionRef(session=session))
+        elif pid.isdecimal() and len(pid) < 10:
+            running = await router.EndBackground(BackgroundCommand(session=session, pid=int(pid)))
+        else:
+            raise Invalid("BAD_COMMAND", "Give a number that /background lists.")
+    rows = {str(each.pid): harmless(f"{each.harness}: {each.command}") for each in running.commands}
+    return _listing(rows) or "No background command is running."
+
+
 async def _help(_: Conversation, __: str) -> str:
     rows = {f"{name} {command.argument}": command.summary for name, command in COMMANDS.items()}
     keys = {"Alt-Enter": "Start a new line", "Ctrl-C": "Stop the turn", "Ctrl-D": "Leave"}
@@ -150,6 +165,7 @@ COMMANDS = {
     "/effort": SlashCommand("[LEVEL]", "Show the reasoning effort, or set it", _effort),
     "/mode": SlashCommand("[MODE]", "List the sandbox modes, or switch", _mode, _modes),
     "/usage": SlashCommand("", "Show this session's tokens and cache hit rate", _usage),
+    "/background": SlashCommand("[PID]", "List background commands, or end one", _background),
     "/help": SlashCommand("", "Show this list", _help),
     "/exit": SlashCommand("", "Leave", _exit),
 }

@@ -1,9 +1,11 @@
 """From sending a prompt to the provider's receiving the first request for it."""
 
 import asyncio
+import json
 from collections import defaultdict
+from statistics import median
 
-from benchmarks.figures import ratio, spread
+from benchmarks.figures import ms, ratio, spread
 from tests.support.stack import CLIS, booted
 
 HARNESSES = ("dsh", *CLIS)
@@ -20,9 +22,19 @@ async def delay(session, pause=THINKING_TIME):
     return turn.requests[0].received - turn.sent
 
 
+def time_in_the_cli(stack):
+    """For the last turn, by the logs: from the router's prompt to the CLI's request."""
+
+    def began(service, event):
+        lines = map(json.loads, (stack.home.logs / f"{service}.log").read_text().splitlines())
+        return [line["began"] for line in lines if line["event"] == event][-1]
+
+    return began("bridge", "model call") - began("router", "prompt")
+
+
 async def measure(folder, model):
     model.cache = None
-    warm, cold, ahead = defaultdict(list), defaultdict(list), defaultdict(list)
+    warm, cold, ahead, inside = (defaultdict(list) for _ in range(4))
     async with (
         booted(folder / "warm", model) as stack,
         booted(folder / "cold", model, ALLY_WARM_LANES="0") as cold_stack,
@@ -34,19 +46,36 @@ async def measure(folder, model):
         for number in range(ROUNDS):
             for name, session in sessions.items():
                 warm[name].append(await delay(session))
+                if name in CLIS:
+                    inside[name].append(time_in_the_cli(stack))
             for name, session in restarting.items() if number < SLOW_ROUNDS else ():
                 cold[name].append(await delay(session))
         for _ in range(SLOW_ROUNDS // 2):
             for name in CLIS:
                 ahead[name].append(await delay(await stack.session(name, start_ahead=True), 5))
+                inside[name, "ahead"].append(time_in_the_cli(stack))
 
     own = warm["dsh"]
-    head = ["Harness", "Warm", "÷ DSH", "Process per turn", "÷ warm", "Started ahead", "÷ DSH"]
-    rows = [head, ["dsh", spread(own), *[""] * 5]]
-    for name in CLIS:
-        pairs = (warm[name], own), (cold[name], warm[name]), (ahead[name], own)
-        rows.append([name, *(cell for a, b in pairs for cell in (spread(a), ratio(a, b)))])
-    return rows
+
+    def row(label, cell):
+        return [label, *map(cell, CLIS)]
+
+    def floor(name):
+        return median(own) + median(inside[name])
+
+    return [
+        [f"DSH's own loop: {spread(own)}", *CLIS],
+        row("Warm", lambda name: spread(warm[name])),
+        row("÷ DSH's own", lambda name: ratio(warm[name], own)),
+        row("Of it, inside the CLI", lambda name: spread(inside[name])),
+        row("Floor (DSH's own + the CLI) ÷ DSH's own", lambda name: ratio([floor(name)], own)),
+        row("Ally's share above the floor", lambda name: ms(median(warm[name]) - floor(name))),
+        row("A process per turn", lambda name: spread(cold[name])),
+        row("÷ warm", lambda name: ratio(cold[name], warm[name])),
+        row("First turn, started 5 s ahead", lambda name: spread(ahead[name])),
+        row("Of it, inside the CLI", lambda name: spread(inside[name, "ahead"])),
+        row("÷ DSH's own follow-up", lambda name: ratio(ahead[name], own)),
+    ]
 
 
 async def measure_long(folder, model):

@@ -1,4 +1,5 @@
 // The Host service: DSH's models and sandbox, for our services.
+import { randomUUID } from 'node:crypto'
 import { clean, fromChoice, fromMessage, nameOf, toBlock, toUsage } from './convert.js'
 import { BlockAssembler, resolveDshHome } from './dsh.js'
 import { describeModel } from './models.js'
@@ -8,6 +9,10 @@ import { AllyError } from './rpc.js'
 const STOP_REASONS = { stop: 'DONE', 'tool-calls': 'TOOL_CALLS', 'max-tokens': 'MAX_TOKENS', error: 'ERROR', aborted: 'ABORTED' }
 const NO_FINISH = { kind: 'error', failure: { code: 'TRANSPORT', message: "The provider's stream ended without a finish." } }
 
+// The messages of recent requests, so that the next need only send what it adds.
+const histories = new Map()
+const MAX_HISTORIES = 32
+
 export const hostService = (ctx) => ({
   StreamModel: (call) => streamModel(ctx, call),
   DescribeModel: (choice) => describeModel(ctx.llm, choice),
@@ -15,13 +20,16 @@ export const hostService = (ctx) => ({
 })
 
 async function streamModel(ctx, call) {
+  const earlier = recall(call.request)
   const abort = new AbortController()
   call.on('cancelled', () => abort.abort())
   const outbox = new Outbox(call)
   const reply = new BlockAssembler()
   let finish = NO_FINISH
+  let history
   try {
-    const options = await toOptions(ctx, call.request)
+    const options = await toOptions(ctx, call.request, earlier)
+    history = remember(options)
     for await (const chunk of ctx.llm.stream({ ...options, signal: abort.signal })) {
       reply.push(chunk)
       if (chunk.type === 'text-delta') outbox.send({ index: chunk.index, text: clean(chunk.text) })
@@ -41,13 +49,29 @@ async function streamModel(ctx, call) {
       replayJson: failure ? '' : JSON.stringify(reply.replayState),
       usage: reply.usage && toUsage(reply.usage),
       failure,
+      history,
       retryAfterMs: failure?.providerRetryAfterMs,
     },
   })
   outbox.end()
 }
 
-async function toOptions(ctx, { session, choice, system, tools, messages }) {
+function remember({ provider, model, messages }) {
+  const name = randomUUID()
+  histories.set(name, { provider, model, messages })
+  if (histories.size > MAX_HISTORIES) histories.delete(histories.keys().next().value)
+  return name
+}
+
+function recall({ history, kept, choice }) {
+  const known = histories.get(history)
+  histories.delete(history)
+  if (!kept) return []
+  if (known?.provider === choice.provider && known.model === choice.model) return known.messages.slice(0, kept)
+  throw new AllyError('NOT_FOUND', 'HISTORY_FORGOTTEN', 'Send the whole history.')
+}
+
+async function toOptions(ctx, { session, choice, system, tools, messages }, earlier) {
   const images = new Map()
   for (const { content } of messages) {
     for (const { image } of content) {
@@ -59,7 +83,7 @@ async function toOptions(ctx, { session, choice, system, tools, messages }) {
     sessionId: session,
     ...(system && { system }),
     tools: tools.map(({ name, description, schemaJson }) => ({ name, description, parameters: JSON.parse(schemaJson) })),
-    messages: messages.map((message) => fromMessage(message, choice, images)),
+    messages: [...earlier, ...messages.map((message) => fromMessage(message, choice, images))],
   }
 }
 

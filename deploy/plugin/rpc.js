@@ -33,7 +33,7 @@ export class Rpc {
 
   constructor({ modules, protos }, run) {
     const require = createRequire(join(modules, 'package.json'))
-    const files = ['console', 'router'].map((name) => `ally_protos/v1/${name}.proto`)
+    const files = ['cli_manager', 'console', 'router'].map((name) => `ally_protos/v1/${name}.proto`)
     const options = { includeDirs: [dirname(protos)], enums: String, longs: Number, oneofs: true, defaults: true }
     this.#grpc = require('@grpc/grpc-js')
     this.#contracts = this.#grpc.loadPackageDefinition(require('@grpc/proto-loader').loadSync(files, options)).ally.v1

@@ -3,25 +3,21 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from ally_protos.v1 import model_pb2 as pb
 from ally_protos.v1.bridge_pb2 import BeginTurn, CallRecord, CallRetrying, RouteEvent
-from ally_protos.v1.host_pb2 import Finish, ModelEvent, ModelRequest
+from ally_protos.v1.host_pb2 import Finish, ModelRequest
 
 from ..common.errors import AllyError
 from .failures import as_error, is_transient, retry_delay_ms
-from .history import repair
 from .prompt import Prompt
 from .replay import calls_in
-from .seal import Sealer
 from .threads import MainThread
+from .uplink import Batches, Uplink
 from .writer import Writer
-
-Model = Callable[[ModelRequest], AsyncGenerator[Sequence[ModelEvent]]]
-"""Makes one attempt, and gives its events in batches. Closing it aborts the attempt."""
 
 Send = Callable[[bytes], Awaitable[None]]
 
@@ -49,14 +45,20 @@ class Turn:
 
 
 class Call:
-    def __init__(self, turn: Turn, sealer: Sealer, emit: Callable[[RouteEvent], None]) -> None:
+    def __init__(self, turn: Turn, emit: Callable[[RouteEvent], None]) -> None:
         self.turn = turn
         self.record = CallRecord(main_thread=True, reason=pb.STOP_REASON_ABORTED)
-        self._sealer = sealer
         self._emit = emit
-        self._started = time.monotonic()
+        self._began = time.time()
 
-    async def run(self, model: Model, prompt: Prompt, writer: Writer, send: Send) -> Finish:
+    async def run(
+        self,
+        uplink: Uplink,
+        prompt: Prompt,
+        messages: Sequence[pb.Message],
+        writer: Writer,
+        send: Send,
+    ) -> Finish:
         """Sends deltas as they come and returns the whole answer, or raises why there is none."""
         info = self.turn.settings.info
         self.record.main_thread = self.turn.main_thread.owns(prompt)
@@ -65,10 +67,12 @@ class Call:
             choice=self.turn.choice(prompt.max_tokens),
             system=prompt.system,
             tools=prompt.toolbox.tools,
-            messages=repair(prompt.entries, self._sealer, takes_images=info.takes_images),
         )
         retries = itertools.count()
-        while (finish := await self._attempt(model(request), writer, send)).reason not in ANSWERED:
+        while True:
+            finish = await self._attempt(uplink.stream(request, messages), writer, send)
+            if finish.reason in ANSWERED:
+                break
             if writer.delivered:
                 self.record.resumable = is_transient(finish, info.retry)
             elif (delay := retry_delay_ms(finish, info.retry, next(retries))) is not None:
@@ -95,12 +99,11 @@ class Call:
             "reason": pb.StopReason.Name(self.record.reason),
             "code": self.record.failure.code,
             "main_thread": self.record.main_thread,
-            "ms": round((time.monotonic() - self._started) * 1000),
+            "began": self._began,
+            "ms": round((time.time() - self._began) * 1000),
         }
 
-    async def _attempt(
-        self, batches: AsyncGenerator[Sequence[ModelEvent]], writer: Writer, send: Send
-    ) -> Finish:
+    async def _attempt(self, batches: Batches, writer: Writer, send: Send) -> Finish:
         finish = None
         async with aclosing(batches):
             async for events in batches:

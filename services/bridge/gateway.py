@@ -12,18 +12,17 @@ from ..common import rpc
 from ..common.errors import AllyError, NotFound, Refused
 from ..common.server import as_ally_error
 from .answer import Answer
-from .call import Model
+from .history import repair
 from .payload import check_size, decompress
 from .prompt import Prompt
 from .route import Route
-from .wires import WIRES, Wire
+from .wires import WIRES
 
 KEEP_ALIVE_SECONDS = 15.0
 
 
 class Gateway:
-    def __init__(self, model: Model, keep_alive_seconds: float) -> None:
-        self._model = model
+    def __init__(self, keep_alive_seconds: float) -> None:
         self._keep_alive_seconds = keep_alive_seconds
         self._routes: dict[str, Route] = {}
         # aiohttp's own logs quote malformed requests, tokens and all, so they are switched off.
@@ -69,7 +68,7 @@ class Gateway:
             if (request.method, path) == ("POST", wire.path):
                 return await self._relay(route, request, answer)
             if (request.method, path) == ("POST", f"{wire.path}/count_tokens"):
-                return web.json_response({"input_tokens": (await _read(wire, request)).tokens()})
+                return web.json_response({"input_tokens": (await _read(route, request)).tokens()})
             raise NotFound("NOT_FOUND", f"This route serves only POST /v1{wire.path}.")
         except Exception as error:
             return await answer.fail(wire, _explain(error))
@@ -87,25 +86,30 @@ class Gateway:
         async with route.call() as call:
             rpc.trace.set(call.turn.settings.trace)
             try:
-                prompt = await _read(route.wire, request)
+                prompt = await _read(route, request)
+                takes_images = call.turn.settings.info.takes_images
+                messages = repair(
+                    prompt.entries, route.sealer, route.memo, takes_images=takes_images
+                )
                 writer = route.wire.writer(prompt, route.sealer)
                 may_overflow = partial(call.turn.may_overflow, prompt)
                 with answer.kept_alive(writer, self._keep_alive_seconds, may_overflow):
-                    ending = writer.finish(await call.run(self._model, prompt, writer, answer.send))
+                    finish = await call.run(route.uplink, prompt, messages, writer, answer.send)
+                    ending = writer.finish(finish)
             except Exception as error:
                 raise _explain(error) from None
         # Only now, so that the record is on its way before the CLI can act on the answer.
         return await answer.end(ending)
 
 
-async def _read(wire: Wire, request: web.BaseRequest) -> Prompt:
+async def _read(route: Route, request: web.BaseRequest) -> Prompt:
     check_size(request.content_length or 0)
     chunks, size = [], 0
     async for chunk in request.content.iter_any():
         check_size(size := size + len(chunk))
         chunks.append(chunk)
     encoding = request.headers.get("content-encoding", "").lower()
-    return wire.read(decompress(b"".join(chunks), encoding), request.headers)
+    return route.wire.read(decompress(b"".join(chunks), encoding), request.headers, route.memo)
 
 
 def _explain(error: Exception) -> AllyError:

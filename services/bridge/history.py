@@ -6,9 +6,12 @@ So a request that extends another still does afterwards, in any process.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 from ally_protos.v1 import model_pb2 as pb
 
+from .memo import Memo
 from .payload import parse_object
 from .prompt import Entry, placeholder
 from .replay import Replay, calls_in
@@ -26,29 +29,33 @@ class Exchange:
     answers: list[Entry] = field(default_factory=list)
 
 
-def repair(entries: Iterable[Entry], sealer: Sealer, *, takes_images: bool) -> list[pb.Message]:
-    messages: list[pb.Message] = []
-    for exchange in _exchanges(entries):
-        replays = [Replay.decode(sealer.open(seal)) for seal in exchange.seals]
-        reply = _restore(exchange.reply, replays)
-        calls = calls_in(reply.content)
-        results, remarks = _pair(calls, exchange.answers)
-        _mend_calls(calls, replays)
-        if reply.content:
-            messages.append(reply)
-        # Providers want the results directly after their calls, so anything between moves back.
-        for call, result in zip(calls, results, strict=True):
-            messages.append(
-                pb.Message(
-                    role=pb.ROLE_TOOL,
-                    content=_showable(result.blocks, takes_images),
-                    tool_call_id=call.id,
-                    is_error=result.is_error,
-                )
+def repair(
+    entries: Iterable[Entry], sealer: Sealer, memo: Memo, *, takes_images: bool
+) -> list[pb.Message]:
+    mend = partial(_mend, sealer, takes_images)
+    return list(chain.from_iterable(memo.map("repair", mend, [*_exchanges(entries)], takes_images)))
+
+
+def _mend(sealer: Sealer, takes_images: bool, exchange: Exchange) -> list[pb.Message]:
+    replays = [Replay.decode(sealer.open(seal)) for seal in exchange.seals]
+    reply = _restore(exchange.reply, replays)
+    calls = calls_in(reply.content)
+    results, remarks = _pair(calls, exchange.answers)
+    _mend_calls(calls, replays)
+    messages = [reply] if reply.content else []
+    # Providers want the results directly after their calls, so anything between moves back.
+    for call, result in zip(calls, results, strict=True):
+        messages.append(
+            pb.Message(
+                role=pb.ROLE_TOOL,
+                content=_showable(result.blocks, takes_images),
+                tool_call_id=call.id,
+                is_error=result.is_error,
             )
-        for remark in remarks:
-            if content := _showable(remark, takes_images):
-                messages.append(pb.Message(role=pb.ROLE_USER, content=content))
+        )
+    for remark in remarks:
+        if content := _showable(remark, takes_images):
+            messages.append(pb.Message(role=pb.ROLE_USER, content=content))
     return messages
 
 

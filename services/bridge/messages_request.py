@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from ally_protos.v1 import model_pb2 as pb
 
+from .memo import Memo
 from .payload import dump_json, parse
 from .prompt import Entry, Prompt, image, placeholder, tool_call
 from .toolbox import Toolbox, ToolName
@@ -54,7 +57,7 @@ class Tool(Struct):
 
 
 class Request(Struct):
-    messages: list[Message]
+    messages: list[Raw]
     model: str = ""
     system: str | list[Block] | None = None
     tools: list[Tool] | None = None
@@ -62,18 +65,14 @@ class Request(Struct):
     stream: bool | None = None
 
 
-def read(body: bytes, headers: Mapping[str, str]) -> Prompt:
+def read(body: bytes, headers: Mapping[str, str], memo: Memo) -> Prompt:
     request = parse(body, Request)
     toolbox = Toolbox()
     for tool in request.tools or ():
         if tool.type in (None, "custom"):  # The others are run by the vendor's servers.
             toolbox.offer(ToolName(tool.name), tool.description, tool.input_schema)
-    entries: list[Entry] = []
-    for message in request.messages:
-        if message.role == "assistant":
-            entries.append(_reply(_blocks(message.content), toolbox))
-        else:
-            entries += _answers(_blocks(message.content))
+    converted = memo.map("entries", partial(_entries, toolbox), request.messages, toolbox.offered)
+    entries = list(chain.from_iterable(converted))
     return Prompt(
         model=request.model,
         system=_system(_blocks(request.system)),
@@ -83,6 +82,12 @@ def read(body: bytes, headers: Mapping[str, str]) -> Prompt:
         stream=bool(request.stream),
         aside=_is_aside(entries, headers),
     )
+
+
+def _entries(toolbox: Toolbox, raw: Raw) -> list[Entry]:
+    message = parse(raw, Message, "An item of $.messages")
+    blocks = _blocks(message.content)
+    return [_reply(blocks, toolbox)] if message.role == "assistant" else list(_answers(blocks))
 
 
 def _is_aside(entries: Sequence[Entry], headers: Mapping[str, str]) -> bool:

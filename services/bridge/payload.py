@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -43,23 +44,22 @@ def decompress(body: bytes, encoding: str) -> bytes:
     return plain
 
 
-def parse(body: bytes, shape: type[T]) -> T:
+def parse(body: bytes | msgspec.Raw, shape: type[T], what: str = "The request") -> T:
     try:
-        return msgspec.convert(_load_json(body), shape)
-    except orjson.JSONDecodeError as error:
-        problem = f"is not JSON, or is nested too deeply ({error})"
-    except (msgspec.ValidationError, RecursionError) as error:
+        return _load_json(body, shape)
+    except msgspec.ValidationError as error:
         problem = f"does not fit this API ({str(error)[:200]})"
-    raise Invalid("BAD_REQUEST", f"The request {problem}. See docs/bridge.md.")
+    except (msgspec.DecodeError, RecursionError) as error:
+        problem = f"is not JSON, or is nested too deeply ({error})"
+    raise Invalid("BAD_REQUEST", f"{what} {problem}. See docs/bridge.md.")
 
 
 def parse_object(text: str) -> dict[str, Any] | None:
     """None for anything but one whole JSON object."""
     try:
-        value = _load_json(text.encode())
-    except orjson.JSONDecodeError:
+        return _load_json(text.encode(), dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
 
 
 def dump_json(value: object) -> str:
@@ -70,12 +70,9 @@ def dump_json(value: object) -> str:
         raise Invalid("BAD_REQUEST", message) from None
 
 
-def _load_json(data: bytes) -> Any:
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        if "surrogate" not in error.msg and "UTF-8" not in error.msg:
-            raise
+def _load_json(data: bytes | msgspec.Raw, shape: type[T]) -> T:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(data, type=shape)
     # A CLI that cuts a tool's output to size may cut a character in two.
-    text = data.decode(errors="replace")
-    return orjson.loads(ESCAPES.sub(lambda escape: escape[1] or "\ufffd", text))
+    text = bytes(data).decode(errors="replace")
+    return msgspec.json.decode(ESCAPES.sub(lambda escape: escape[1] or "\ufffd", text), type=shape)

@@ -1,14 +1,16 @@
 """Reads an OpenAI Responses request. Fields that are not named here are ignored."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from ally_protos.v1 import model_pb2 as pb
 
 from ..common.errors import Invalid
 from . import freeform
+from .memo import Memo
 from .payload import dump_json, parse, parse_object
 from .prompt import Entry, Prompt, image, placeholder, tool_call
 from .toolbox import Toolbox, ToolName
@@ -54,7 +56,7 @@ class Item(Struct):
 
 
 class Request(Struct):
-    input: str | list[Item]
+    input: str | list[Raw]
     model: str = ""
     instructions: str | None = None
     tools: list[Tool] | None = None
@@ -63,23 +65,28 @@ class Request(Struct):
     stream: bool | None = None
 
 
-def read(body: bytes, headers: Mapping[str, str]) -> Prompt:
+def read(body: bytes, headers: Mapping[str, str], memo: Memo) -> Prompt:
     request = parse(body, Request)
     if request.previous_response_id:
         raise Invalid("BAD_REQUEST", "The bridge stores no responses. Send the whole history.")
-    items = [Item(content=request.input)] if isinstance(request.input, str) else request.input
+    if isinstance(request.input, str):
+        items = [Item(content=request.input)]
+    else:
+        items = memo.map("items", lambda raw: parse(raw, Item, "An item of $.input"), request.input)
     toolbox = Toolbox()
     _offer(toolbox, request.tools or ())
     for item in items:
-        _offer(toolbox, item.tools or ())
+        if item.tools:
+            _offer(toolbox, item.tools)
 
     system = [request.instructions]
     entries: list[Entry] = []
-    for item in items:
+    converted = memo.map("entries", partial(_entry, toolbox=toolbox), items, toolbox.offered)
+    for item, entry in zip(items, converted, strict=True):
         # Only the leading ones: to hoist a later one would change the start of the request.
         if item.role in ("system", "developer") and not entries:
             system += (block.text for block in _parts(item.content))
-        elif entry := _entry(item, toolbox):
+        elif entry:
             entries.append(entry)
     return Prompt(
         model=request.model,

@@ -10,7 +10,9 @@ from ally_protos.v1.bridge_pb2 import BeginTurn, CallStarted, RouteEvent, TurnBe
 
 from ..common.errors import AllyError, Refused
 from .call import Call, Turn
+from .memo import Memo
 from .seal import Sealer
+from .uplink import Model, Uplink
 from .wires import Wire
 
 log = structlog.get_logger()
@@ -18,10 +20,17 @@ log = structlog.get_logger()
 
 class Route:
     def __init__(
-        self, wire: Wire, session: str, sealer: Sealer, emit: Callable[[RouteEvent], None]
+        self,
+        wire: Wire,
+        session: str,
+        sealer: Sealer,
+        model: Model,
+        emit: Callable[[RouteEvent], None],
     ) -> None:
         self.wire = wire
         self.sealer = sealer
+        self.memo = Memo()
+        self.uplink = Uplink(model)
         self._session = session
         self._emit = emit
         self._turn: Turn | None = None
@@ -55,7 +64,7 @@ class Route:
         """Records the call on leaving, whatever ends it. The end of the turn raises Refused."""
         if self._turn is None:
             raise Refused("NO_TURN", "No turn is running. Send a prompt to reach the model.")
-        call = Call(self._turn, self.sealer, self._emit)
+        call = Call(self._turn, self._emit)
         scope = asyncio.timeout(None)
         self._in_flight[scope] = asyncio.Event()
         self._emit(RouteEvent(call_started=CallStarted()))

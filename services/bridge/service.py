@@ -17,6 +17,7 @@ from ..common.service import Environment
 from .gateway import KEEP_ALIVE_SECONDS, Gateway
 from .route import Route
 from .seal import Sealer
+from .uplink import Model
 from .wires import find_wire
 
 
@@ -35,15 +36,16 @@ async def bridge(
             finally:
                 call.cancel()
 
-    async with aclosing(Gateway(model, keep_alive_seconds)) as gateway:
+    async with aclosing(Gateway(keep_alive_seconds)) as gateway:
         await gateway.start()
-        yield partial(add_BridgeServicer_to_server, Bridge(gateway, environment))
+        yield partial(add_BridgeServicer_to_server, Bridge(gateway, model, environment))
     await host.close()
 
 
 class Bridge(BridgeServicer):
-    def __init__(self, gateway: Gateway, environment: Environment) -> None:
+    def __init__(self, gateway: Gateway, model: Model, environment: Environment) -> None:
         self._gateway = gateway
+        self._model = model
         # Loaded by the first route, so that a bad key is reported to someone who can mend it.
         self._sealer = cache(partial(Sealer.from_file, environment.home.seal_key))
 
@@ -67,7 +69,9 @@ class Bridge(BridgeServicer):
         if not first.HasField("open"):
             raise _out_of_place(first)
         opening = first.open
-        route = Route(find_wire(opening.wire), opening.session, self._sealer(), events.put_nowait)
+        route = Route(
+            find_wire(opening.wire), opening.session, self._sealer(), self._model, events.put_nowait
+        )
         async with aclosing(route):
             with self._gateway.admit(route) as token:
                 opened = RouteOpened(base_url=self._gateway.base_url, token=token)

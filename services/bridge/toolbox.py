@@ -27,6 +27,11 @@ class Toolbox:
         self._aliases: dict[ToolName, str] = {}
         self._names: dict[str, ToolName] = {}
 
+    @property
+    def offered(self) -> list[ToolName]:
+        """All that an alias depends on."""
+        return list(self._aliases)
+
     def offer(self, tool: ToolName, description: str | None, schema: dict[str, Any] | None) -> None:
         if tool in self._aliases:
             return

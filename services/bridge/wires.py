@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..common.errors import AllyError, Invalid
 from ..common.settings import suggest
 from . import messages_reply, messages_request, responses_reply, responses_request
+from .memo import Memo
 from .prompt import Prompt
 from .seal import Sealer
 from .writer import Json, Writer
@@ -15,7 +16,7 @@ from .writer import Json, Writer
 class Wire:
     path: str
     """Served with and without a leading /v1."""
-    read: Callable[[bytes, Mapping[str, str]], Prompt]
+    read: Callable[[bytes, Mapping[str, str], Memo], Prompt]
     writer: Callable[[Prompt, Sealer], Writer]
     error_body: Callable[[AllyError], Json]
     failure_status: int

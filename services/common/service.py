@@ -1,6 +1,7 @@
 """The life of a service process."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -40,6 +41,7 @@ def run_service(name: str, service: Service) -> None:
 
     async def live() -> None:
         async with service(environment) as register, serving(environment.run, name, register):
+            gc.freeze()  # What is loaded by now lives for ever, so collections need not visit it.
             structlog.get_logger().info("serving", pid=os.getpid())
             await dismissal()
 

@@ -1,8 +1,11 @@
 """Sees one prompt through to a verdict: with Stop, steering, a watchdog and second chances."""
 
 import asyncio
+import time
 from dataclasses import replace
 from typing import Any
+
+import structlog
 
 from ally_protos.v1.bridge_pb2 import BeginTurn
 from ally_protos.v1.model_pb2 import STOP_REASON_DONE
@@ -19,6 +22,8 @@ from .observer import Observer
 from .redact import redact
 from .verdict import Verdict, failed, judge, stopped
 from .worker import Spec, Worker
+
+log = structlog.get_logger()
 
 MAX_CONTINUATIONS = 3
 
@@ -72,6 +77,7 @@ class Exchange:
         turn = BeginTurn(choice=self._spec.setting.choice, info=self._spec.info)
         turn.trace = rpc.trace.get()
         await route.begin(turn, self._observer.route_event)
+        log.info("prompt", began=time.time())
         running = asyncio.create_task(self._worker.adapter.prompt(prompt, self._observer.listener))
         steering = asyncio.create_task(self._steer())
         try:

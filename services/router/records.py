@@ -1,6 +1,5 @@
 """What the router reads from the other services before it can prompt."""
 
-import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,18 +12,14 @@ from .peers import Peers
 from .worker import Spec
 
 
-async def read_spec(peers: Peers, setting: Setting) -> Spec:
-    async def is_trusted() -> bool:
-        async with peers.lanes() as lanes:
-            folder = FolderRef(folder=str(Path(setting.cwd).resolve()))
-            return bool((await lanes.GetTrust(folder)).trusted)
-
-    async def describe() -> Harness:
+async def read_spec(peers: Peers, setting: Setting, harness: Harness | None = None) -> Spec:
+    """A CLI that is running keeps the `harness` description that it was started from."""
+    if not harness:
         async with peers.cli_manager() as cli_manager:
-            return await cli_manager.GetHarness(HarnessRef(id=setting.harness))
-
-    harness, trusted = await asyncio.gather(describe(), is_trusted())
-    return Spec(harness, setting, trusted)
+            harness = await cli_manager.GetHarness(HarnessRef(id=setting.harness))
+    async with peers.lanes() as lanes:
+        trust = await lanes.GetTrust(FolderRef(folder=str(Path(setting.cwd).resolve())))
+    return Spec(harness, setting, trust.trusted)
 
 
 async def read_ledger(peers: Peers, turns: Iterable[TurnInfo]) -> str:

@@ -92,7 +92,9 @@ class Step:
     async def _run(self) -> Verdict:
         setting, choice = self._setting, self._setting.choice
         log.info("step", session=setting.session, turn=self._request.turn, harness=setting.harness)
-        spec = await read_spec(self._peers, setting)
+        spec = await read_spec(
+            self._peers, setting, self._running.spec.harness if self._running else None
+        )
         started = Started(
             harness=setting.harness,
             harness_name=spec.harness.name,

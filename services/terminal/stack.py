@@ -56,6 +56,9 @@ class Services:
                 f"Ally's services did not start. The cause is in {self._home.logs}/supervisor.log.",
             )
 
+    async def stop(self) -> None:
+        await dismiss(self._supervisor, grace=20)
+
     async def wait(self) -> None:
         await self._supervisor.wait()
 
@@ -77,10 +80,11 @@ async def services(home: Home) -> AsyncIterator[Services]:
         stderr=DEVNULL,
         start_new_session=True,
     )
+    started = Services(home, run, supervisor)
     try:
-        yield Services(home, run, supervisor)
+        yield started
     finally:
-        await dismiss(supervisor, grace=20)
+        await started.stop()
         shutil.rmtree(run.folder, ignore_errors=True)  # A killed supervisor could not.
 
 
@@ -117,8 +121,12 @@ async def running_dsh(
     with output.open("w") as stderr:
         dsh = await asyncio.create_subprocess_exec(
             *(str(bundled_runtime_path()), *arguments, "--patch", str(patch)),
-            # It unpacks native code and then loads it. In ~/.cache, an agent might replace that.
-            env={**_environment(home, run), "PKG_NATIVE_CACHE_PATH": str(home.root / "cache")},
+            env={
+                **_environment(home, run),
+                # It loads code from these. In ~/.cache, an agent might replace that code.
+                "PKG_NATIVE_CACHE_PATH": str(home.root / "cache"),
+                "NODE_COMPILE_CACHE": str(home.root / "cache" / "node"),
+            },
             # DSH obeys a .env file where it starts, so that must not be a repository.
             cwd=home.dsh,
             stdin=PIPE,
@@ -131,7 +139,7 @@ async def running_dsh(
         await _handshake(run, dsh, output.read_text)
         yield dsh
     finally:
-        await dismiss(dsh, grace=5)
+        await asyncio.gather(dismiss(dsh, grace=5), services.stop())
 
 
 def plugin_row(home: Home) -> Row:

@@ -9,10 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ally.bridge.history import repair
+from ally.bridge.memo import Memo
 from ally.bridge.seal import Sealer
+from ally.bridge.uplink import Uplink
 from ally.bridge.wires import find_wire
-from ally.common.errors import Refused
+from ally.common.errors import NotFound, Refused
 from ally_protos.v1 import model_pb2 as pb
+from ally_protos.v1.host_pb2 import Finish, ModelEvent, ModelRequest
 
 from .clients import HELLO, WIRES
 from .rig import assistant, call, reasoning, result, says, text, user
@@ -40,14 +43,14 @@ replies = st.lists(
 
 
 def neutral(client, history):
-    prompt = find_wire(client.name).read(json.dumps(client.request(history)).encode(), {})
-    return prompt, repair(prompt.entries, SEALER, takes_images=True)
+    prompt = find_wire(client.name).read(json.dumps(client.request(history)).encode(), {}, Memo())
+    return prompt, repair(prompt.entries, SEALER, Memo(), takes_images=True)
 
 
 def on_the_wire(client, blocks, replay):
     """What the CLI keeps of a reply, and the ids that it knows the calls by."""
     wire = find_wire(client.name)
-    prompt = wire.read(json.dumps(client.request(stream=False)).encode(), {})
+    prompt = wire.read(json.dumps(client.request(stream=False)).encode(), {}, Memo())
     body = json.loads(wire.writer(prompt, SEALER).finish(says(*blocks, replay=replay)[-1].finish))
     items = body.get("content") or body["output"]
     return client.echo(body), [
@@ -129,3 +132,26 @@ def test_a_damaged_key_is_named(tmp_path):
     (path := tmp_path / "seal.key").write_bytes(b"short")
     with pytest.raises(Refused, match="is damaged"):
         Sealer.from_file(path)
+
+
+@pytest.mark.parametrize("forgetful", [False, True])
+async def test_the_host_is_sent_only_what_it_lacks(forgetful):
+    remembered, sent = {}, []
+
+    async def host(request):
+        if request.kept and forgetful:
+            raise NotFound("HISTORY_FORGOTTEN", "")
+        whole = [*remembered.pop(request.history, [])[: request.kept], *request.messages]
+        sent.append((len(request.messages), whole))
+        remembered[name := str(len(sent))] = whole
+        yield [ModelEvent(finish=Finish(history=name))]
+
+    uplink, memo, wire = Uplink(host), Memo(), find_wire("messages")
+    for words in ("ab", "abcd", "abxd", "a"):
+        body = json.dumps({"messages": [{"role": "user", "content": word} for word in words]})
+        messages = repair(
+            wire.read(body.encode(), {}, memo).entries, SEALER, memo, takes_images=True
+        )
+        assert [_ async for _ in uplink.stream(ModelRequest(), messages)]
+        assert "".join(message.content[0].text for message in sent[-1][1]) == words
+    assert [count for count, _ in sent] == ([2, 4, 4, 1] if forgetful else [2, 2, 2, 0])

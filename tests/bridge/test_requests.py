@@ -243,9 +243,9 @@ async def test_bad_requests_are_refused_with_the_cause(route, wire, host):
     deep = json.loads('{"a":' * 300 + "1" + "}" * 300)
     cases = [
         (b"{", {}, 400, "not JSON"),
-        (b"[" * 100_000, {}, 400, "nested too deeply"),
+        (b'{"a":' + b"[" * 100_000, {}, 400, "nested too deeply"),
         (wire.request(tools=[wire.tool("deep", deep)]), {}, 400, "nested too deeply"),
-        ({wire.history: [7]}, {}, 400, f"$.{wire.history}[0]"),
+        ({wire.history: [7]}, {}, 400, f"An item of $.{wire.history}"),
         (wire.request([]), {}, 400, "no message"),
         (b"plain", {"content-encoding": "gzip"}, 400, "not valid gzip"),
         (b"plain", {"content-encoding": "zstd"}, 415, "gzip or deflate"),

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from statistics import median
 
+from benchmarks import chart
 from benchmarks.figures import ms, ratio, spread
 from tests.support.stack import CLIS, booted
 
@@ -63,6 +64,8 @@ async def measure(folder, model):
     def floor(name):
         return median(own) + median(inside[name])
 
+    bars = {n: (median(own), median(warm[n]) - floor(n), median(inside[n])) for n in CLIS}
+    chart.draw({"dsh": (median(own), 0, 0), **bars})
     return [
         [f"DSH's own loop: {spread(own)}", *CLIS],
         row("Warm", lambda name: spread(warm[name])),

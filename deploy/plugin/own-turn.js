@@ -51,7 +51,7 @@ function toActivity({ callId, name, arguments: json }) {
     input = JSON.parse(json)
   } catch {} // The tool will report the model's mistake.
   const kind = `KIND_${KINDS[name] ?? 'OTHER'}`
-  const subject = clean(String(input?.command ?? input?.file_path ?? input?.pattern ?? ''))
+  const subject = clean(String(input?.command ?? input?.file_path ?? input?.pattern ?? input?.description ?? ''))
   return { id: callId, kind, tool: name, subject, paths: kind === 'KIND_EDIT' && subject ? [subject] : [] }
 }
 

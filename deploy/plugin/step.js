@@ -1,10 +1,12 @@
 // Hands one step of the agent loop to the router, in place of its model call.
 import { randomUUID } from 'node:crypto'
-import { OWN_HARNESS, enumOf, toBlock, toChoice } from './convert.js'
+import { OWN_HARNESS, clean, enumOf, toBlock, toChoice } from './convert.js'
 import { Journal } from './journal.js'
 import { describeModel, keyVariables } from './models.js'
 import { ask } from './questions.js'
 import { AllyError, DEADLINE_MS } from './rpc.js'
+
+let nextTaskStep = 1_000_000
 
 /** Has the harness's CLI start while the user types. If that fails, the next step says why. */
 export async function startAhead(ctx, rpc, session, harness, config) {
@@ -28,16 +30,37 @@ async function toSetting(ctx, session, harness, config) {
 }
 
 /** Yields the step's events in batches. The last event is always a result. */
-export async function* runStep(ctx, rpc, agent, harness, options) {
-  const { signal } = options
+export function runStep(ctx, rpc, agent, harness, options) {
+  return converse(ctx, rpc, agent, options.signal, () => toStepRequest(ctx, agent.session, harness, options))
+}
+
+/** Runs a one-shot task within the turn of DSH's own agent, and resolves to its result. */
+export async function runTask(ctx, rpc, agent, harness, prompt, signal) {
+  const { turn } = Journal.of(agent.session).position
+  const position = { turn, step: nextTaskStep++ }
+  const message = { role: 'ROLE_USER', content: [{ text: clean(prompt) }] }
+  const request = async () => ({
+    setting: await toSetting(ctx, agent.session, harness, agent.session.requestHeader().config),
+    ...position,
+    history: [{ message, ...position }],
+    turns: [{ turn, harness }],
+    task: true,
+  })
+  for await (const events of converse(ctx, rpc, agent, signal, request)) {
+    if (events.at(-1)?.result) return events.at(-1).result
+  }
+}
+
+async function* converse(ctx, rpc, agent, signal, request) {
   const over = new AbortController()
-  let call
+  let call, stopSteering
   try {
-    const start = await toStepRequest(ctx, agent.session, harness, options)
+    const start = await request()
     call = await rpc.open('Router', 'RunStep', { trace: randomUUID().slice(0, 13) })
     const send = (input) => over.signal.aborted || call.write(input)
     signal.throwIfAborted()
     send({ start })
+    if (!start.task) stopSteering = forwardSteering(ctx, agent, start, send)
     const stop = () => {
       send({ cancel: {} })
       setTimeout(() => call.cancel(), DEADLINE_MS).unref() // In case the router hangs.
@@ -57,8 +80,17 @@ export async function* runStep(ctx, rpc, agent, harness, options) {
     yield [{ result: { status: 'STATUS_ERROR', failure: { code: String(code), message } } }]
   } finally {
     over.abort()
+    stopSteering?.()
     call?.on('error', () => {}).end()
   }
+}
+
+/** The message also stays in DSH's inbox, and so is the next step if the CLI cannot take it. */
+function forwardSteering(ctx, agent, { turn, step }, send) {
+  return agent.ctx.on('agent/inbox/inserted', async ({ message }) => {
+    if (message.source.kind !== 'user' || !agent.inbox.nextStep.some(({ id }) => id === message.id)) return
+    await toEntry(ctx, message, { turn, step }, turn).then((steer) => send({ steer }), () => {})
+  })
 }
 
 async function toStepRequest(ctx, session, harness, options) {

@@ -36,7 +36,8 @@ export class Turns {
     const refuseRetry = async ({ agent }, next) => (this.#running.get(agent.id)?.results ? undefined : next())
     ctx.on('agent/request-error', refuseRetry, { prepend: true })
     ctx.on('agent/turn-stopping', ({ agent }) => {
-      const failure = this.#running.get(agent.id)?.results?.at(-1)?.failure
+      // A step that had nothing left to send does not make up for the one that failed.
+      const failure = this.#running.get(agent.id)?.results?.findLast((step) => step.failure || step.text)?.failure
       if (failure) throw new LlmError(failure.message, failure.code)
     })
     ctx.on('agent/assistant-stream', ({ agent, frame }) => {

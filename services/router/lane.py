@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import structlog
@@ -58,8 +59,7 @@ class Lane:
             if worker.native_id == native_id if native_id else worker.blank:
                 return worker
             await self._stop_worker()
-        folder = self._env.home.lanes / self._held.id
-        self.worker = await self._launcher.start(spec, folder, native_id)
+        self.worker = await self._launcher.start(spec, self._folder, native_id)
         return self.worker
 
     async def taint(self) -> None:
@@ -91,6 +91,10 @@ class Lane:
             with suppress(AllyError):
                 async with self._peers.lanes() as lanes:
                     await lanes.Release(ReleaseRequest(id=record.id, holder=self._holder))
+
+    @property
+    def _folder(self) -> Path:
+        return self._env.home.lanes / self._held.id
 
     @property
     def _held(self) -> lanes_pb2.Lane:

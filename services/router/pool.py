@@ -13,6 +13,7 @@ from ally_protos.v1.router_pb2 import Setting
 from ..common.service import Environment
 from .lane import Lane
 from .peers import Peers
+from .task_lane import TaskLane
 from .worker import Worker
 
 log = structlog.get_logger()
@@ -47,6 +48,14 @@ class Pool:
                         await self._retire_locked(lane)
                     self._changed.set()
                 return
+
+    @asynccontextmanager
+    async def task_lane(self, setting: Setting) -> AsyncIterator[Lane]:
+        lane = TaskLane(_key(setting), self._env, self._peers)
+        try:
+            yield lane
+        finally:
+            await lane.release()
 
     def worker(self, setting: Setting) -> Worker | None:
         """The CLI that is running for it at this moment."""

@@ -110,7 +110,8 @@ class Step:
             )
             raise Refused("IMAGES_UNSUPPORTED", message)
         self._link.notice(await self._record.begin())
-        async with self._pool.lane(setting) as lane:
+        hold = self._pool.task_lane if self._request.task else self._pool.lane
+        async with hold(setting) as lane:
             return await self._run_in(lane, spec, conversation)
 
     async def _run_in(self, lane: Lane, spec: Spec, conversation: Conversation) -> Verdict:

@@ -3,7 +3,7 @@ import { createServer } from 'node:http'
 import { writeFileSync } from 'node:fs'
 import { json } from 'node:stream/consumers'
 
-export const inject = ['agents', 'compaction', 'sessions']
+export const inject = ['agents', 'attachments', 'compaction', 'sessions']
 
 export async function apply(ctx, { dsh, addressFile }) {
   const { createUserMessage } = await import(dsh)
@@ -11,6 +11,11 @@ export async function apply(ctx, { dsh, addressFile }) {
   const actions = {
     async notice(agent, { text }) {
       agent.followup(message(text, { kind: 'tool-jobs', form: 'notice', summary: text }))
+      await agent.whenIdle()
+    },
+    async attach(agent, { name, text }) {
+      const attachment = await ctx.attachments.saveFile({ name, data: Buffer.from(text) })
+      agent.followup(createUserMessage({ content: [{ type: 'file', attachment }], source: { kind: 'user' } }))
       await agent.whenIdle()
     },
     steer: (agent, { text }) => agent.steer(message(text, { kind: 'user' })),

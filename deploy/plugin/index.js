@@ -1,11 +1,13 @@
 // Harness Ally's DSH plugin. It converts and forwards; the decisions are the services'.
-// Checked against DSH 0.2.1rc2.
+import { join } from 'node:path'
 import { consoleService } from './console.js'
 import { guardHome } from './guard.js'
 import { hostService } from './host.js'
+import { joinOrLaunch } from './launch.js'
 import { Rpc } from './rpc.js'
 import { Selections } from './selections.js'
 import { Turns } from './turns.js'
+import { attachWeb } from './web/index.js'
 
 export const name = 'harness-ally'
 export const inject = [
@@ -13,6 +15,7 @@ export const inject = [
   'agents',
   'approval',
   'attachments',
+  'launchEnvironment',
   'llm',
   'permissionPresets',
   'sandbox',
@@ -26,12 +29,12 @@ export const inject = [
 ]
 
 export async function apply(ctx, config) {
-  const run = { folder: process.env.ALLY_RUN, secret: process.env.ALLY_SECRET }
-  delete process.env.ALLY_SECRET
+  const run = joinOrLaunch(ctx, config)
   const rpc = new Rpc(config, run)
   const selections = new Selections(ctx, rpc)
   const turns = new Turns(ctx, rpc, selections)
-  guardHome(ctx, selections, [process.env.ALLY_HOME, process.env.ALLY_TOOLS])
+  attachWeb(ctx, rpc, selections, turns, config.launch)
+  guardHome(ctx, selections, [join(run.folder, '../..'), config.tools])
   const stop = await rpc.serve({ Host: hostService(ctx), Console: consoleService(ctx, rpc, selections, turns) })
   ctx.effect(() => stop)
 }

@@ -8,7 +8,7 @@ const TURN_RECORD = 'plugin:harness-ally/turn'
 const journals = new WeakMap()
 
 export class Journal {
-  /** `TurnInfo`s, oldest first. */
+  /** `TurnInfo`s, with the `model` that answered, oldest first. */
   turns = []
   /** `{turn, step, interrupted}` by message id. */
   positions = new Map()
@@ -41,6 +41,7 @@ export class Journal {
         Object.assign(current, data)
         this.ours = true
       } else {
+        if (type === 'assistant/message') current.model = data.message.source?.model
         // DSH records a message again when it prunes it, which must not move it to a later turn.
         const id = type === 'user/message' ? data.id : data?.message?.id
         if (id && !this.positions.has(id)) this.positions.set(id, { ...this.position, interrupted: data.interrupted })

@@ -6,6 +6,8 @@ import { AllyError } from './rpc.js'
 export const PRESET = 'harness-ally'
 
 export class Selections {
+  /** The harness of a new session. */
+  initial = OWN_HARNESS
   #ctx
   #rpc
   #copies = new Map()
@@ -28,7 +30,7 @@ export class Selections {
       const stored = await this.#rpc.ask('Lanes', 'GetSelection', { session: session.id })
       // A fork has no selection of its own, and goes on as its last turn did.
       const inherited = Journal.of(session).turns.findLast((turn) => turn.session)?.harness
-      if (!this.#copies.has(session.id)) this.#copies.set(session.id, stored.harness || inherited || OWN_HARNESS)
+      if (!this.#copies.has(session.id)) this.#copies.set(session.id, stored.harness || inherited || this.initial)
     }
     return this.#copies.get(session.id)
   }

@@ -108,6 +108,21 @@ def chat(
 
 
 @app.command()
+def web(
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=65535, help="Default: the first free one from 3180."),
+    ] = None,
+    no_open: Annotated[bool, Option("--no-open", help="Do not open a browser.")] = False,
+) -> None:
+    """Serve DSH's web UI on this folder, and print its address."""
+    from .command import execute
+    from .web import web
+
+    execute(web, port, not no_open)
+
+
+@app.command()
 def serve() -> None:
     """Run the services alone, for a host started separately."""
     parent = os.getppid()  # Before the slow imports, during which it may already go.
@@ -169,6 +184,30 @@ def usage(
     from .reports import usage
 
     execute(usage, session, since, as_json=as_json)
+
+
+plugin = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(plugin, name="plugin", help="Add Ally to a DSH that you already have, or remove it.")
+
+DshHome = Annotated[str, Option(metavar="DIR", help="Default: DSH_HOME, or else ~/.dsh.")]
+
+
+@plugin.command("install")
+def plugin_install(dsh_home: DshHome = "") -> None:
+    """Add Ally to your own `dsh web`."""
+    from .command import execute
+    from .plugin_home import install
+
+    execute(install, dsh_home)
+
+
+@plugin.command("remove")
+def plugin_remove(dsh_home: DshHome = "") -> None:
+    """Take Ally out of it again."""
+    from .command import execute
+    from .plugin_home import remove
+
+    execute(remove, dsh_home)
 
 
 def main() -> None:

@@ -24,8 +24,10 @@ from ..common.home import Home, package_folder
 from ..common.peer import Peer
 from ..common.run import Run
 from ..common.settings import load_settings
+from .supervision import Supervision
 
 BOOT_SECONDS = 60
+DSH_OUTPUT = "dsh.out"
 
 Row = dict[str, Any]
 """One row of a DSH configuration patch."""
@@ -38,29 +40,25 @@ NO_TELEMETRY: list[Row] = [
 
 
 class Services:
-    def __init__(self, home: Home, run: Run, supervisor: Process) -> None:
+    def __init__(self, home: Home, run: Run) -> None:
         self.run = run
         self.lanes = Peer(run, "lanes", LanesStub, BOOT_SECONDS)
         self.cli_manager = Peer(run, "cli_manager", CliManagerStub, BOOT_SECONDS)
         self.router = Peer(run, "router", RouterStub, BOOT_SECONDS)
         self._home = home
-        self._supervisor = supervisor
-        assert supervisor.stdout
-        self._announcement = asyncio.create_task(supervisor.stdout.readline())
+        self._supervision = Supervision(home, _environment(home, run))
 
     async def healthy(self) -> None:
-        await asyncio.wait([self._announcement], timeout=BOOT_SECONDS)
-        if not (self._announcement.done() and self._announcement.result()):
+        start = self._supervision.first_start
+        await asyncio.wait([start], timeout=BOOT_SECONDS)
+        if not (start.done() and start.result()):
             raise Unavailable(
                 "SERVICE_DOWN",
                 f"Ally's services did not start. The cause is in {self._home.logs}/supervisor.log.",
             )
 
     async def stop(self) -> None:
-        await dismiss(self._supervisor, grace=20)
-
-    async def wait(self) -> None:
-        await self._supervisor.wait()
+        await self._supervision.stop()
 
 
 @asynccontextmanager
@@ -71,16 +69,7 @@ async def services(home: Home) -> AsyncIterator[Services]:
     except OSError as error:
         remedy = "Mend that, or set ALLY_HOME to a folder that you can write."
         raise Refused("BAD_HOME", f"Cannot write {home.root}: {error.strerror}. {remedy}") from None
-    supervisor = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-m", "ally.supervisor"),
-        env=_environment(home, run),
-        cwd=home.root,
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=DEVNULL,
-        start_new_session=True,
-    )
-    started = Services(home, run, supervisor)
+    started = Services(home, run)
     try:
         yield started
     finally:
@@ -103,8 +92,12 @@ async def running_dsh(
     progress: Callable[[str], None],
     arguments: Sequence[str],
     rows: Sequence[Row],
+    launch: Row | None = None,
 ) -> AsyncIterator[Process]:
-    """Yields DSH once our plugin has answered from inside it and the services are healthy."""
+    """Yields DSH once our plugin has answered from inside it and the services are healthy.
+
+    `launch` is for the plugin's web/launch.js. The caller must then read DSH's stdout.
+    """
 
     async def prepare() -> None:
         await services.healthy()
@@ -115,12 +108,12 @@ async def running_dsh(
     if not home.plugin_modules.exists():
         await prepare()
     run = services.run
-    patch, output = run.folder / "dsh.json", run.folder / "dsh.out"
-    patch.write_text(json.dumps([*NO_TELEMETRY, *rows, plugin_row(home)]))
+    patch, output = run.folder / "dsh.json", run.folder / DSH_OUTPUT
+    patch.write_text(json.dumps([*NO_TELEMETRY, *rows, plugin_row(home, launch=launch)]))
     home.dsh.mkdir(mode=0o700, parents=True, exist_ok=True)
     with output.open("w") as stderr:
         dsh = await asyncio.create_subprocess_exec(
-            *(str(bundled_runtime_path()), *arguments, "--patch", str(patch)),
+            *(str(bundled_runtime_path()), "--patch", str(patch), *arguments),
             env={
                 **_environment(home, run),
                 # It loads code from these. In ~/.cache, an agent might replace that code.
@@ -130,7 +123,7 @@ async def running_dsh(
             # DSH obeys a .env file where it starts, so that must not be a repository.
             cwd=home.dsh,
             stdin=PIPE,
-            stdout=DEVNULL,
+            stdout=PIPE if launch else DEVNULL,
             stderr=stderr,
             start_new_session=True,
         )
@@ -142,10 +135,22 @@ async def running_dsh(
         await asyncio.gather(dismiss(dsh, grace=5), services.stop())
 
 
-def plugin_row(home: Home) -> Row:
-    config = {"modules": str(home.plugin_modules), "protos": str(package_folder("ally_protos"))}
+def plugin_row(home: Home, **extra: object) -> Row:
+    config = {
+        "modules": str(home.plugin_modules),
+        "protos": str(package_folder("ally_protos")),
+        "home": str(home.root),
+        "tools": str(home.tools),
+        "python": sys.executable,
+    }
     entry = package_folder("ally_plugin") / "index.js"
-    return {"insert": [{"id": "harness-ally", "name": str(entry), "config": config}]}
+    return {"insert": [{"id": "harness-ally", "name": str(entry), "config": config | extra}]}
+
+
+def last_words(run: Run) -> str:
+    """The end of DSH's stderr, without stack traces."""
+    lines = (run.folder / DSH_OUTPUT).read_text(errors="replace").splitlines()
+    return "\n".join([line for line in lines if not line.lstrip().startswith("at ")][-12:])
 
 
 async def _handshake(run: Run, dsh: Process, output: Callable[[], str]) -> None:
@@ -154,9 +159,8 @@ async def _handshake(run: Run, dsh: Process, output: Callable[[], str]) -> None:
     while not run.find("host"):
         refused = "\nharness-ally (" in output()
         if refused or dsh.returncode is not None or asyncio.get_running_loop().time() > deadline:
-            said = [line for line in output().splitlines() if not line.lstrip().startswith("at ")]
             raise Unavailable(
-                "HOST_DOWN", "DSH did not start with Ally's plugin:\n" + "\n".join(said[-12:])
+                "HOST_DOWN", f"DSH did not start with Ally's plugin:\n{last_words(run)}"
             )
         await asyncio.sleep(0.005)
 

@@ -1,0 +1,424 @@
+// The browser's half: the selector, the badges, the totals and the background commands.
+// It is one script because DSH tells the browser that we have changed by this file alone.
+window.__ModuleLoader__.load({
+  id: 'dsh-plugin-harness-ally',
+  factory(require) {
+    const { Fragment, createElement: h, useEffect, useRef, useState, useSyncExternalStore } = require('react')
+    const { createPortal } = require('react-dom')
+    const ui = require('@deepseek-ai/dsh-client-ui-primitives')
+
+    const NAME = 'harness-ally'
+    const OWN_HARNESS = 'dsh'
+
+    // ---- State. It is fetched when something has happened, never on a timer. ----
+
+    class Store {
+      #listeners = new Set()
+      value = {}
+
+      set(change) {
+        this.value = { ...this.value, ...change }
+        for (const listener of this.#listeners) listener()
+      }
+
+      #subscribe = (listener) => {
+        this.#listeners.add(listener)
+        return () => this.#listeners.delete(listener)
+      }
+
+      use() {
+        return useSyncExternalStore(this.#subscribe, () => this.value)
+      }
+    }
+
+    async function post(route, input) {
+      const request = { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(input) }
+      const response = await fetch(`api/ally/${route}`, request)
+      if (response.ok) return response
+      const { error } = await response.json().catch(() => ({ error: { message: `HTTP ${response.status}` } }))
+      throw Object.assign(new Error(error.message), error)
+    }
+
+    /** Its value is `{state, error}`. `state` is unset until we know that the session is ours. */
+    class Session extends Store {
+      static all = new Map()
+      #queue = Promise.resolve()
+      #awaitedTurn = 0
+
+      static of(id) {
+        if (!Session.all.has(id)) Session.all.set(id, Object.assign(new Session(), { id }))
+        return Session.all.get(id)
+      }
+
+      /** One at a time, so that an older state never replaces a newer. Resolves to whether it worked. */
+      send(route, input) {
+        return (this.#queue = this.#queue.then(async () => {
+          try {
+            this.set({ state: await (await post(route, { session: this.id, ...input })).json(), error: undefined })
+            return true
+          } catch (error) {
+            this.set(error.code === 'NOT_OURS' ? { state: undefined } : { error: error.message })
+            return false
+          }
+        }))
+      }
+
+      refresh() {
+        if (this.value.state) return this.send('state')
+      }
+
+      turnEnded(turn) {
+        if (turn <= this.#awaitedTurn) return
+        this.#awaitedTurn = turn
+        this.refresh()
+      }
+    }
+
+    /** By harness id: `{progress}` while it installs, `{error}` if that failed. */
+    const installs = new Store()
+
+    async function install(harness, session) {
+      installs.set({ [harness]: { progress: '…' } })
+      try {
+        const reader = (await post('install', { harness })).body.pipeThrough(new TextDecoderStream()).getReader()
+        for (let rest = '', part; !(part = await reader.read()).done; ) {
+          const events = (rest + part.value).split('\n\n')
+          rest = events.pop()
+          for (const event of events) {
+            const { progress, error } = JSON.parse(event.slice('data: '.length))
+            if (error) throw error
+            installs.set({ [harness]: { progress } })
+          }
+        }
+        await session.refresh()
+        installs.set({ [harness]: undefined })
+      } catch (error) {
+        installs.set({ [harness]: { error: error.message } })
+      }
+    }
+
+    // ---- The selector ----
+
+    function Selector({ session, useSession, t }) {
+      const { state, error } = session.use()
+      const jobs = installs.use()
+      const running = useSession((snapshot) => snapshot.running)
+      const [open, setOpen] = useState(false)
+      useEffect(() => {
+        session.send('open')
+        // Another tab may have switched meanwhile.
+        const refresh = () => session.refresh()
+        window.addEventListener('focus', refresh)
+        return () => window.removeEventListener('focus', refresh)
+      }, [session])
+      useEffect(() => setOpen(false), [running])
+      if (!state) return null
+
+      const choose = async (id) => {
+        if (!state.harnesses.find((harness) => harness.id === id).missing) setOpen(!(await session.send('select', { harness: id })))
+        else if (!jobs[id]?.progress) install(id, session)
+      }
+      const toggle = () => {
+        if (!open) session.refresh()
+        setOpen(!open)
+      }
+      const current = state.harness ? harnessName(state, state.harness) : t('unknown')
+      const anchor = h(
+        'button',
+        {
+          type: 'button',
+          className: 'ally-trigger',
+          disabled: running,
+          title: t(running ? 'locked' : 'choose'),
+          'aria-label': t('selector', { name: current }),
+          'aria-haspopup': 'menu',
+          'aria-expanded': open,
+          onClick: toggle,
+        },
+        state.down && h(ui.IconWarningOutlineRegular, { className: 'ally-warning' }),
+        h('span', { className: 'ally-prefix' }, t('harness')),
+        current,
+        h(ui.IconChevronDownOutlineRegular, { className: 'ally-chevron' }),
+      )
+      const items = state.harnesses.map((harness) => ({
+        id: harness.id,
+        disabled: Boolean(state.down) && harness.id !== OWN_HARNESS,
+        label: h(HarnessRow, { harness, job: jobs[harness.id], selected: harness.id === state.harness, t }),
+      }))
+      const problem = error ?? (state.down && `${t('down')} ${state.down}`)
+      const place = { side: 'top', align: 'end', portal: true, listClassName: 'ally-menu' }
+      return h(
+        ui.Menu,
+        { ...place, open, anchor, items, selectedId: state.harness, onSelect: choose, onClose: () => setOpen(false) },
+        problem && h('p', { className: 'ally-problem', role: 'alert' }, problem),
+      )
+    }
+
+    /** The row of a missing harness is its Install button. */
+    function HarnessRow({ harness: { id, name, version, missing }, job, selected, t }) {
+      const note = missing ? (job?.error ?? job?.progress ?? t('missing')) : id === OWN_HARNESS ? t('builtIn') : version
+      const tone = missing && job?.error ? 'ally-bad' : 'ally-faint'
+      return h(
+        'span',
+        { className: 'ally-row', 'aria-current': selected },
+        h('span', null, h('span', { className: missing ? 'ally-faint' : undefined }, name), ' ', h('small', { className: tone, 'aria-live': 'polite' }, note)),
+        missing && ' ',
+        missing && h('span', { className: 'ally-action' }, t(job?.progress ? 'installing' : job?.error ? 'retry' : 'install')),
+      )
+    }
+
+    // ---- The badge of a turn ----
+
+    function Badge({ session, turn: { turn }, t }) {
+      const { state } = session.use()
+      const badge = state?.badges[turn]
+      const [open, setOpen] = useState(false)
+      useEffect(() => {
+        if (state && !badge) session.turnEnded(turn)
+      }, [session, state, badge, turn])
+      if (!badge) return null
+      const label = [harnessName(state, badge.harness), badge.model].filter(Boolean).join(' · ')
+      return h(
+        'div',
+        { className: 'ally-badge' },
+        h(
+          'button',
+          { type: 'button', className: 'ally-chip', 'aria-expanded': open, onClick: () => setOpen(!open) },
+          label,
+          h(ui.IconChevronDownOutlineRegular, { className: 'ally-chevron' }),
+        ),
+        open && (badge.usage ? h(Details, { badge, t }) : h('p', { className: 'ally-details' }, t(state.down ? 'down' : 'noDetails'))),
+      )
+    }
+
+    function Details({ badge: { lane, reason, usage, unfinished, files, commands, failures }, t }) {
+      const fact = (name, lines) => lines.length > 0 && h(Fragment, null, h('dt', null, t(name)), ...lines.map((line) => h('dd', null, line)))
+      const code = (text) => h('code', null, text)
+      const attempt = ({ tool, subject, outcome, exitCode }) => {
+        const ending = exitCode ? t('exit', { code: exitCode }) : t(outcome)
+        return h(Fragment, null, code(subject || tool), ' ', h('span', { className: outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint' }, ending))
+      }
+      const idle = !files.length && !commands.length && !failures.length
+      return h(
+        'dl',
+        { className: 'ally-details' },
+        fact('lane', lane ? [`${t(lane)} · ${reason}`] : []),
+        fact('tokens', [BUCKETS.map((bucket) => `${t(bucket)} ${count(usage[bucket])}`).join(' · ')]),
+        fact('hitRate', [hitRate(usage)]),
+        fact('ledger', idle ? [t('noWork')] : unfinished ? [t('unfinished')] : []),
+        fact('files', files.map(code)),
+        fact('commands', commands.map(attempt)),
+        fact('failures', failures.map(attempt)),
+      )
+    }
+
+    // ---- Under the composer ----
+
+    function Totals({ session, t }) {
+      const { state } = session.use()
+      if (!state?.usage.rows.length) return null
+      const { rows, total } = state.usage
+      const line = (name, turns, usage) =>
+        h('tr', null, h('th', { scope: 'row' }, name), ...[turns, ...BUCKETS.map((bucket) => count(usage[bucket])), hitRate(usage)].map((cell) => h('td', null, cell)))
+      const tokens = BUCKETS.reduce((sum, bucket) => sum + total[bucket], 0)
+      return h(
+        Popover,
+        { label: t('totals', { tokens: brief(tokens), rate: hitRate(total) }), title: t('totalsTitle') },
+        h(
+          'table',
+          null,
+          h('thead', null, h('tr', null, h('td'), ...['turns', ...BUCKETS, 'hitRate'].map((name) => h('th', { scope: 'col' }, t(name))))),
+          h('tbody', null, ...rows.map(({ harness, model, turns, usage }) => line(`${harnessName(state, harness)} · ${model}`, turns, usage))),
+          h('tfoot', null, line(t('total'), rows.reduce((sum, { turns }) => sum + turns, 0), total)),
+        ),
+        h('p', { className: 'ally-faint' }, t('totalsNote')),
+      )
+    }
+
+    function Background({ session, t }) {
+      const { state, error } = session.use()
+      if (!state?.background.length) return null
+      const end = async (pid) => (await session.send('end-background', { pid })) || session.refresh()
+      return h(
+        Popover,
+        { label: t('background', { count: state.background.length }), title: t('backgroundTitle'), onOpen: () => session.refresh() },
+        state.background.map(({ pid, harness, command }) =>
+          h(
+            'div',
+            { key: pid, className: 'ally-row' },
+            h('span', null, h('code', null, command), h('small', { className: 'ally-faint' }, `${harnessName(state, harness)} · ${pid}`)),
+            h('button', { type: 'button', className: 'ally-action', 'aria-label': `${t('end')} ${command}`, onClick: () => end(pid) }, t('end')),
+          ),
+        ),
+        error && h('p', { className: 'ally-problem', role: 'alert' }, error),
+      )
+    }
+
+    function Popover({ label, title, onOpen, children }) {
+      const [open, setOpen] = useState(false)
+      const [anchorRef, panelRef] = [useRef(), useRef()]
+      const place = ui.useAnchoredPosition({ open, anchorRef, panelRef, side: 'top', gap: 6, margin: 12 })
+      ui.useDismissOnOutsidePointer(anchorRef, open, setOpen, panelRef)
+      useEffect(() => {
+        if (!open) return
+        panelRef.current.focus()
+        onOpen?.()
+      }, [open])
+      const onKeyDown = ({ key }) => {
+        if (key !== 'Escape') return
+        setOpen(false)
+        anchorRef.current.focus()
+      }
+      const panel = { ref: panelRef, role: 'dialog', 'aria-label': title, tabIndex: -1, className: 'ally-popover', style: place, onKeyDown }
+      return h(
+        Fragment,
+        null,
+        h('button', { ref: anchorRef, type: 'button', className: 'ally-chip', 'aria-haspopup': 'dialog', 'aria-expanded': open, onClick: () => setOpen(!open) }, label),
+        open && createPortal(h(ui.MenuSurface, panel, h('h2', null, title), children), document.body),
+      )
+    }
+
+    // ---- Words and looks ----
+
+    const BUCKETS = ['input', 'cacheRead', 'cacheWrite', 'output']
+    const count = new Intl.NumberFormat('en').format
+    const brief = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 }).format
+    const harnessName = ({ harnesses }, id) => harnesses.find((harness) => harness.id === id)?.name ?? id
+
+    function hitRate({ input, cacheRead, cacheWrite }) {
+      const sent = input + cacheRead + cacheWrite
+      return sent ? `${Math.floor((100 * cacheRead) / sent)}%` : '–'
+    }
+
+    /** English, then Chinese. */
+    const WORDS = {
+      harness: ['Harness:', 'Harness：'],
+      selector: ['Harness: {name}', 'Harness：{name}'],
+      choose: ['Choose what runs the next turn', '选择由谁执行下一轮'],
+      locked: ['Locked while a turn runs', '本轮结束后才能切换'],
+      unknown: ['unknown', '未知'],
+      down: ["Ally's services are down. DSH's own harness still works.", 'Ally 的服务不可用，仍可使用 DSH 自带的 Harness。'],
+      builtIn: ['Built in', '内置'],
+      missing: ['Not installed', '未安装'],
+      install: ['Install', '安装'],
+      installing: ['Installing…', '安装中…'],
+      retry: ['Retry', '重试'],
+      lane: ['Lane', '通道'],
+      fresh: ['Fresh', '新建'],
+      resume: ['Resumed', '续用'],
+      handoff: ['Handoff', '交接'],
+      tokens: ['Tokens', 'Token'],
+      input: ['Input', '输入'],
+      cacheRead: ['Cache read', '缓存读取'],
+      cacheWrite: ['Cache write', '缓存写入'],
+      output: ['Output', '输出'],
+      hitRate: ['Cache hit', '缓存命中'],
+      ledger: ['Ledger', '工作记录'],
+      noWork: ['No files changed, no commands run', '未修改文件，未运行命令'],
+      unfinished: ['Unfinished work', '未完成的工作'],
+      files: ['Changed', '修改的文件'],
+      commands: ['Commands', '命令'],
+      failures: ['Failed', '失败的尝试'],
+      exit: ['exit {code}', '退出码 {code}'],
+      OUTCOME_RUNNING: ['did not end', '未结束'],
+      OUTCOME_SUCCEEDED: ['succeeded', '成功'],
+      OUTCOME_FAILED: ['failed', '失败'],
+      OUTCOME_DECLINED: ['declined', '已拒绝'],
+      noDetails: ['No details are stored for this turn.', '没有保存这一轮的详情。'],
+      totals: ['All calls: {tokens} tok · {rate} cached', '全部调用：{tokens} tok · 缓存命中 {rate}'],
+      totalsTitle: ['Tokens of all model calls in this session', '本会话全部模型调用的 Token'],
+      totalsNote: [
+        "DSH's own meter sees only the last call of each turn that another harness runs.",
+        '由其他 Harness 执行的轮次，DSH 自带的统计只计入最后一次调用。',
+      ],
+      turns: ['Turns', '轮次'],
+      total: ['Total', '合计'],
+      background: ['{count} in the background', '{count} 个后台命令'],
+      backgroundTitle: ['Background commands', '后台命令'],
+      end: ['End', '结束'],
+    }
+    const language = (index) => Object.fromEntries(Object.entries(WORDS).map(([key, words]) => [key, words[index]]))
+
+    // Every colour is one of DSH's own, which follow its theme.
+    const STYLES = `
+      .ally-trigger, .ally-chip { display: inline-flex; align-items: center; gap: 4px; border: 0; border-radius: var(--dsw-radius-sm);
+        background: none; font: inherit; white-space: nowrap; cursor: pointer; outline: none }
+      .ally-trigger { height: 28px; padding: 0 4px 0 8px; font-size: 13px; color: var(--dsw-alias-label-secondary) }
+      .ally-chip { height: 22px; padding: 0 8px; font-size: 12px; color: var(--dsw-alias-label-tertiary) }
+      .ally-badge .ally-chip { padding-right: 5px; box-shadow: inset 0 0 0 .5px var(--dsw-alias-border-l3) }
+      :is(.ally-trigger, .ally-chip, button.ally-action):hover:enabled { background: var(--dsw-alias-interactive-bg-hover) }
+      :is(.ally-trigger, .ally-chip):focus-visible { box-shadow: 0 0 0 2px var(--dsw-alias-state-business-primary) }
+      .ally-trigger:disabled { color: var(--dsw-alias-label-caption); cursor: default }
+      .ally-prefix { display: var(--dsh-composer-model-text-display, block); color: var(--dsw-alias-label-caption) }
+      .ally-chevron { flex: none; color: var(--dsw-alias-label-caption); transition: transform .12s }
+      [aria-expanded=true] > .ally-chevron { transform: rotate(180deg) }
+      .ally-faint { color: var(--dsw-alias-label-tertiary) }
+      .ally-bad { color: var(--dsw-alias-state-error-primary) }
+      .ally-warning { color: var(--dsw-alias-state-warn-label) }
+      .ally-menu.ally-menu { width: 280px }
+      .ally-row { display: flex; align-items: center; justify-content: space-between; gap: 12px; white-space: normal; overflow-wrap: anywhere }
+      .ally-row small { display: block; font-size: 11px; line-height: 16px }
+      .ally-action { flex: none; padding: 0 10px; border: .5px solid var(--dsw-alias-border-l3); border-radius: var(--dsw-radius-sm);
+        background: none; color: var(--dsw-alias-label-primary); font: inherit; font-size: 12px; line-height: 22px; cursor: pointer }
+      .ally-problem { margin: 4px 0 0; padding: 6px 8px; border-radius: var(--dsw-radius-md); font-size: 11px; line-height: 16px; overflow-wrap: anywhere;
+        background: var(--dsw-alias-interactive-bg-hover-danger); color: var(--dsw-alias-state-error-primary) }
+      .ally-details { margin: 6px 0 0; padding: 10px 12px; border: .5px solid var(--dsw-alias-border-l2); border-radius: var(--dsw-radius-md);
+        font-size: 12px; line-height: 20px; color: var(--dsw-alias-label-secondary) }
+      dl.ally-details { display: grid; grid-template-columns: max-content 1fr; gap: 2px 16px }
+      .ally-details dt { grid-column: 1; color: var(--dsw-alias-label-tertiary) }
+      .ally-details dd { grid-column: 2; margin: 0; overflow-wrap: anywhere }
+      :is(.ally-details, .ally-popover) code { font-family: var(--ds-font-family-code, monospace) }
+      .ally-popover.ally-popover { position: fixed; z-index: 1100; display: grid; gap: 8px; box-sizing: border-box; min-width: 280px; max-width: min(680px, 100vw - 24px);
+        padding: 12px 14px; outline: none; box-shadow: var(--dsw-elevation-prominent); font-size: 12px; line-height: 20px; color: var(--dsw-alias-label-primary) }
+      .ally-popover :is(h2, p) { margin: 0; font-size: inherit }
+      .ally-popover :is(h2, tfoot *) { font-weight: 500 }
+      .ally-popover table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+      .ally-popover :is(td, th) { padding: 2px 0 2px 14px; text-align: right; font-weight: inherit }
+      .ally-popover th[scope=row] { padding-left: 0; text-align: left }
+      .ally-popover thead { color: var(--dsw-alias-label-tertiary) }
+      .ally-popover tfoot { border-top: .5px solid var(--dsw-alias-border-l3) }
+    `
+
+    // ---- Joining DSH ----
+
+    /** A session with no preset may have been begun in our terminal. The host knows. */
+    const inOurSessions = (Component) => (props) => {
+      const preset = props.useProjection('agentPreset')
+      if (preset !== NAME && preset !== null) return null
+      return h(Component, { ...props, key: props.sessionId, session: Session.of(props.sessionId) })
+    }
+
+    /** DSH would return to the last session. After a new `ally web`, its folder comes first. */
+    function openLaunchFolder(ctx) {
+      const launch = window.__ALLY_LAUNCH__
+      if (!launch || localStorage.getItem(NAME) === launch.id) return
+      const lists = [ctx.workspaces.list, ctx.sessions.list]
+      const check = () => {
+        if (lists.some((list) => list.getSnapshot().phase !== 'ready')) return
+        for (const unsubscribe of subscriptions) unsubscribe()
+        localStorage.setItem(NAME, launch.id)
+        ctx.uiWorkspace.startSession(launch.workspace)
+      }
+      const subscriptions = lists.map((list) => list.subscribe(check))
+      check()
+    }
+
+    function apply(ctx) {
+      ctx.effect(() => ctx.locale.register(NAME, { en: language(0), zh: language(1) }))
+      ctx.effect(() => {
+        const style = document.head.appendChild(Object.assign(document.createElement('style'), { textContent: STYLES }))
+        return () => style.remove()
+      })
+      const fill = (name, id, Component) =>
+        ctx.slots.inject(name, () => ctx.slots.register({ name, id: `${NAME}-${id}`, order: 50, locale: NAME }, inOurSessions(Component)))
+      fill('conversation.input.right', 'selector', Selector)
+      fill('conversation.chat.turnTail', 'badge', Badge)
+      fill('conversation.composer.dock', 'totals', Totals)
+      fill('conversation.composer.dock', 'background', Background)
+      ctx.on('command/executed', (id) => void Session.all.get(id)?.refresh())
+      ctx.inject(['sessions', 'uiWorkspace', 'workspaces'], openLaunchFolder)
+    }
+
+    return { inject: ['locale', 'slots'], apply }
+  },
+})

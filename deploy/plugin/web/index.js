@@ -1,0 +1,21 @@
+// Our part of DSH's web UI. In a profile that has none, nothing here runs.
+import { Controls } from './controls.js'
+import { followParent, welcome } from './launch.js'
+import { registerPreset } from './preset.js'
+import { registerRoutes } from './routes.js'
+
+const WEB_SERVICES = ['agentPresets', 'connection', 'loader', 'sessionController', 'webApp', 'workspaceRegistry']
+
+/** `launch` is set only under `ally web`: `{folder, harness}`. */
+export function attachWeb(ctx, rpc, selections, turns, launch) {
+  if (launch) {
+    followParent()
+    selections.initial = launch.harness
+  }
+  ctx.inject(WEB_SERVICES, async (web) => {
+    const controls = new Controls(web, rpc, selections, turns.feed)
+    registerRoutes(web, controls)
+    await registerPreset(web, rpc, controls)
+    if (launch) await welcome(web, launch.folder)
+  })
+}

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from ally.common.service import run_loop
 from ally.terminal.scripted_model import ScriptedModel
-from benchmarks import commands, follow_up, footprint, gateways, load, planning, switching
+from benchmarks import commands, faults, follow_up, footprint, gateways, load, planning, switching
 
 BENCHMARKS = {
     "follow-up": follow_up.measure,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "footprint": footprint.measure,
     "endurance": load.measure_endurance,
     "switching": switching.measure,
+    "faults": faults.measure,
     "planning": planning.measure,
 }
 

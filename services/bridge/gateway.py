@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import structlog
 from aiohttp import web
 
 from ..common import rpc
@@ -17,6 +18,8 @@ from .payload import check_size, decompress
 from .prompt import Prompt
 from .route import Route
 from .wires import WIRES
+
+log = structlog.get_logger()
 
 KEEP_ALIVE_SECONDS = 15.0
 
@@ -52,10 +55,12 @@ class Gateway:
         """Gives the route a token, which works until the block is left."""
         token = secrets.token_urlsafe(32)
         self._routes[token] = route
+        log.info("route opened")
         try:
             yield token
         finally:
             del self._routes[token]
+            log.info("route closed")
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method == "HEAD":  # Some clients probe the address before they use it.

@@ -178,8 +178,8 @@ class Turn:
         return self._model.requests[self._first_request : self._last_request]
 
 
-async def until(condition, seconds=20):
+async def until(condition, seconds=20, interval=0.02):
     async with asyncio.timeout(seconds):
         while not (value := condition()):  # noqa: ASYNC110 - it watches other processes
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(interval)
     return value

@@ -1,0 +1,20 @@
+"""A seeded sample with every victim and every stage. `deploy/bench faults` runs them all."""
+
+import random
+from itertools import cycle, product
+
+import pytest
+
+from tests.faults.crashes import MODES, STAGES, VICTIMS, Fault, survive
+from tests.support.stack import CLIS
+
+pick = random.Random(6).choice
+SAMPLE = [
+    Fault(victim, stage, mode, pick(CLIS))
+    for (mode, victim), stage in zip(product(MODES, VICTIMS), cycle(STAGES))
+]
+
+
+@pytest.mark.parametrize("fault", SAMPLE, ids="/".join)
+async def test_a_kill_is_survived(tmp_path, fault):
+    await survive(tmp_path, fault)

@@ -1,8 +1,17 @@
 // DSH's own module instances. A second copy would be useless: DSH tests object identity.
 import { createRequire } from 'node:module'
 import { pathToFileURL } from 'node:url'
+import ours from './package.json' with { type: 'json' }
 
-const { resolve } = createRequire(process.argv[1])
+const require = createRequire(process.argv[1])
+const { resolve } = require
+
+// This DSH checks `engines` itself, but we cannot count on every other version to.
+const { version } = require('@deepseek-ai/dsh-llm/package.json')
+if (version !== ours.engines.dsh) {
+  throw new Error(`This is DSH ${version}, and Ally supports only ${ours.engines.dsh}. Use \`ally web\`, or run \`ally plugin remove\`.`)
+}
+
 const load = (name) => import(pathToFileURL(resolve(`@deepseek-ai/${name}`)).href)
 
 export const { BlockAssembler, LlmError, createUserMessage, isAgentLoopRequest } = await load('dsh-llm')

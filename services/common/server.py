@@ -2,6 +2,7 @@
 
 import hmac
 import inspect
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, NoReturn
@@ -32,7 +33,9 @@ async def serving(run: Run, member: str, register: Register) -> AsyncIterator[No
     try:
         yield
     finally:
-        run.withdraw(member)
+        # After a supervisor's death, a successor may have published its own address by now.
+        if run.find(member) == (f"127.0.0.1:{port}", os.getpid()):
+            run.withdraw(member)
         await server.stop(grace=None)
 
 

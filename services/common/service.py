@@ -48,6 +48,10 @@ def run_service(name: str, service: Service) -> None:
     run_loop(live())
 
 
+stdin_closed = threading.Event()
+"""Set once the parent has let go of this process, and so will not start it again."""
+
+
 async def dismissal() -> None:
     """Returns on SIGTERM or when stdin closes, as it does however the parent ends."""
     loop = asyncio.get_running_loop()
@@ -59,6 +63,7 @@ async def dismissal() -> None:
     def watch_stdin() -> None:
         while os.read(0, 1024):
             pass
+        stdin_closed.set()
         dismiss()
 
     signal.signal(signal.SIGTERM, dismiss)

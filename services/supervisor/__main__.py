@@ -9,7 +9,7 @@ import structlog
 from ..common.home import Home
 from ..common.logs import start_logging
 from ..common.run import SERVICES, Run
-from ..common.service import dismissal, run_loop
+from ..common.service import dismissal, run_loop, stdin_closed
 from .keeper import Keeper
 from .leftovers import sweep, watching
 
@@ -28,7 +28,9 @@ async def supervise(run: Run) -> None:
         router, *others = keepers
         await router.stop()
         await asyncio.gather(*(keeper.stop() for keeper in others))
-        shutil.rmtree(run.folder, ignore_errors=True)
+        # Otherwise we are started again, and the host's address must still be there.
+        if stdin_closed.is_set():
+            shutil.rmtree(run.folder, ignore_errors=True)
 
 
 async def announce(keepers: list[Keeper]) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,7 @@ import structlog
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from ..common.children import dismiss
+from ..common.children import dismiss, keep_alive
 from ..common.errors import AllyError
 from ..common.peer import Peer
 from ..common.processes import kill_marked
@@ -20,9 +19,6 @@ from ..common.run import Run
 
 START_SECONDS = 60
 STOP_SECONDS = 8
-FIRST_BACKOFF, LAST_BACKOFF = 0.05, 10.0
-STEADY_SECONDS = 30
-"""A service that lived this long starts its backoff afresh."""
 
 
 class Keeper:
@@ -34,14 +30,7 @@ class Keeper:
         self._log = structlog.get_logger().bind(service=service)
 
     async def keep_alive(self) -> None:
-        backoff = FIRST_BACKOFF
-        while True:
-            born = time.monotonic()
-            await self._live_once()
-            if time.monotonic() - born > STEADY_SECONDS:
-                backoff = FIRST_BACKOFF
-            await asyncio.sleep(backoff)
-            backoff = min(backoff * 2, LAST_BACKOFF)
+        await keep_alive(self._live_once)
 
     async def stop(self) -> None:
         if self._process:

@@ -1,13 +1,16 @@
 """Clears away runs that were killed so thoroughly that nobody was left to do it."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 from filelock import FileLock
 
 from ..common.processes import kill_marked
-from ..common.run import Run
+from ..common.run import SERVICES, Run
 
 LOCK, WATCHED = "supervisor.lock", "watched"
 
@@ -16,8 +19,10 @@ LOCK, WATCHED = "supervisor.lock", "watched"
 def watching(run: Run) -> Iterator[None]:
     """Shows other supervisors that the run is alive. The system frees the lock however we end."""
     with FileLock(run.folder / LOCK):
+        if (sign := run.folder / WATCHED).exists():
+            _clear_predecessor(run)
         # Only now, or a run that is just starting would look dead.
-        (run.folder / WATCHED).touch()
+        sign.write_text(str(os.getppid()))
         yield
 
 
@@ -26,5 +31,22 @@ def sweep(run: Run) -> None:
         if (folder := sign.parent) != run.folder:
             # A lock that is held raises an OSError too.
             with suppress(OSError), FileLock(folder / LOCK, blocking=False):
-                kill_marked(f"{folder.name}-")
-                shutil.rmtree(folder)
+                if not _starter_lives(sign):
+                    kill_marked(f"{folder.name}-")
+                    shutil.rmtree(folder)
+
+
+def _starter_lives(sign: Path) -> bool:
+    """If so, the run is only between two supervisors."""
+    try:
+        starter = psutil.Process(int(sign.read_text()))
+        return starter.status() != psutil.STATUS_ZOMBIE
+    except (ValueError, psutil.Error):
+        return False
+
+
+def _clear_predecessor(run: Run) -> None:
+    """Its services leave by themselves, unless they were killed along with it."""
+    for service in SERVICES:
+        run.withdraw(service)
+    kill_marked(f"{run.folder.name}-")

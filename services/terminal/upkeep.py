@@ -7,7 +7,6 @@ import os
 from ally_protos.v1.cli_manager_pb2 import HarnessRef, InstallRequest, PrepareHostRequest
 from ally_protos.v1.lanes_pb2 import Trust
 
-from ..common.errors import Unavailable
 from . import inputs, stack
 from .command import Terminal
 from .options import DSH
@@ -20,13 +19,8 @@ async def serve(terminal: Terminal, parent: int) -> None:
     async with stack.services(terminal.home) as services:
         await services.healthy()
         terminal.view.say(json.dumps(services.run.environment()))
-        while os.getppid() == parent:
-            try:
-                await asyncio.wait_for(services.wait(), PARENT_CHECK_SECONDS)
-            except TimeoutError:
-                continue
-            message = f"The supervisor has stopped. The cause is in {terminal.home.logs}."
-            raise Unavailable("SERVICE_DOWN", message)
+        while os.getppid() == parent:  # noqa: ASYNC110 - no portable event tells of that
+            await asyncio.sleep(PARENT_CHECK_SECONDS)
 
 
 async def install(terminal: Terminal, names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, suppress
@@ -16,7 +17,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from ally.common.home import Home
 from ally.common.peer import Peer
-from ally.common.run import SERVICES
+from ally.common.run import SERVICES, Run
+from ally.supervisor.leftovers import sweep, watching
 from ally.terminal import stack as product
 from ally.terminal.scripted_model import ScriptedModel
 from tests.support.environment import ROOT, scratch_environment
@@ -110,6 +112,27 @@ async def test_a_service_that_keeps_dying_is_restarted_ever_more_slowly(tmp_path
         assert await is_serving(run, "lanes")
 
 
+async def test_a_killed_supervisor_comes_back_and_the_session_goes_on(tmp_path):
+    async with ScriptedModel().serving() as model, booted(tmp_path, model) as stack:
+        run, session = stack.services.run, await stack.session("codex")
+        host = run.find("host")
+        for ending in (signal.SIGKILL, signal.SIGTERM):
+            before = {service: run.find(service) for service in SERVICES}
+            stack.process("router").parent().send_signal(ending)
+            await until(lambda old=before: all(run.find(s) not in (None, old[s]) for s in SERVICES))
+            assert run.find("host") == host
+            assert (await session.say("Hello")).status == "completed"
+    assert not runs_in(tmp_path)
+
+
+def test_a_run_between_two_supervisors_is_not_swept(tmp_path):
+    waiting, other = (Run.create(Home(tmp_path, tmp_path)) for _ in range(2))
+    with watching(waiting):
+        pass
+    sweep(other)
+    assert waiting.folder.exists()
+
+
 @pytest.mark.parametrize("victims", ["starter", "supervisor", "both"])
 async def test_nothing_outlives_a_sigkill(tmp_path, busy, victims):
     starter, supervisor, family = busy
@@ -120,7 +143,7 @@ async def test_nothing_outlives_a_sigkill(tmp_path, busy, victims):
         starter.kill()
     await until(lambda: not living(served), seconds=10)
     if victims == "supervisor":
-        starter.terminate()  # DSH is the starter's, and works without our services until then.
+        starter.terminate()  # It has started another supervisor by now.
     await until(lambda: not living(family))
     if victims != "both":
         await until(lambda: not runs_in(tmp_path), seconds=5)

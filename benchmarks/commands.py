@@ -37,6 +37,13 @@ async def measure(folder, model):
 
     commands = {
         "The bare DSH SDK, one turn": (sys.executable, "-c", BARE_SDK),
+        "The same, given Node's compile cache as Ally's DSH is": (
+            "env",
+            f"NODE_COMPILE_CACHE={folder}/node",
+            sys.executable,
+            "-c",
+            BARE_SDK,
+        ),
         **{
             f"`ally run --harness {name}`": (ALLY, "run", "--harness", name, "Hello")
             for name in ("dsh", *CLIS)

@@ -16,10 +16,11 @@ THINKING_TIME = 0.15
 """A CLI does its housekeeping just after a turn. Nobody types faster than that takes."""
 
 
-async def delay(session, pause=THINKING_TIME):
+async def delay(session, pause=THINKING_TIME, warm=None):
     await asyncio.sleep(pause)
     turn = await session.say("And the next thing, please.")
     assert turn.status == "completed", turn.status
+    assert warm is None or turn.result.harness == "dsh" or turn.result.warm == warm
     return turn.requests[0].received - turn.sent
 
 
@@ -37,7 +38,7 @@ async def measure(folder, model):
     model.cache = None
     warm, cold, ahead, inside = (defaultdict(list) for _ in range(4))
     async with (
-        booted(folder / "warm", model) as stack,
+        booted(folder / "warm", model, ALLY_WARM_LANES="6", ALLY_WARM_MEGABYTES="8000") as stack,
         booted(folder / "cold", model, ALLY_WARM_LANES="0") as cold_stack,
     ):
         sessions = {name: await stack.session(name) for name in HARNESSES}
@@ -46,14 +47,15 @@ async def measure(folder, model):
             await delay(session)
         for number in range(ROUNDS):
             for name, session in sessions.items():
-                warm[name].append(await delay(session))
+                warm[name].append(await delay(session, warm=True))
                 if name in CLIS:
                     inside[name].append(time_in_the_cli(stack))
             for name, session in restarting.items() if number < SLOW_ROUNDS else ():
-                cold[name].append(await delay(session))
-        for _ in range(SLOW_ROUNDS // 2):
-            for name in CLIS:
-                ahead[name].append(await delay(await stack.session(name, start_ahead=True), 5))
+                cold[name].append(await delay(session, warm=False))
+            for name in CLIS if number < SLOW_ROUNDS else ():
+                ahead[name].append(
+                    await delay(await stack.session(name, start_ahead=True), 5, True)
+                )
                 inside[name, "ahead"].append(time_in_the_cli(stack))
 
     own = warm["dsh"]
@@ -70,13 +72,13 @@ async def measure(folder, model):
         [f"DSH's own loop: {spread(own)}", *CLIS],
         row("Warm", lambda name: spread(warm[name])),
         row("÷ DSH's own", lambda name: ratio(warm[name], own)),
-        row("Of it, inside the CLI", lambda name: spread(inside[name])),
+        row("Of it, in the adapter and the CLI", lambda name: spread(inside[name])),
         row("Floor (DSH's own + the CLI) ÷ DSH's own", lambda name: ratio([floor(name)], own)),
         row("Ally's share above the floor", lambda name: ms(median(warm[name]) - floor(name))),
         row("A process per turn", lambda name: spread(cold[name])),
         row("÷ warm", lambda name: ratio(cold[name], warm[name])),
         row("First turn, started 5 s ahead", lambda name: spread(ahead[name])),
-        row("Of it, inside the CLI", lambda name: spread(inside[name, "ahead"])),
+        row("Of it, in the adapter and the CLI", lambda name: spread(inside[name, "ahead"])),
         row("÷ DSH's own follow-up", lambda name: ratio(ahead[name], own)),
     ]
 
@@ -94,6 +96,6 @@ async def measure_long(folder, model):
             for name in HARNESSES:
                 await session.change(harness=name)
                 await delay(session)
-                delays[name] += [await delay(session) for _ in range(7)]
+                delays[name] += [await delay(session, warm=True) for _ in range(7)]
     rows = [[name, spread(taken), ratio(taken, delays["dsh"])] for name, taken in delays.items()]
     return [["Harness", "Warm, at 2,000 messages", "÷ DSH"], *rows]

@@ -40,13 +40,16 @@ async def measure_sessions(folder, model):
 
 
 async def measure_endurance(folder, model):
-    rows = [["Turns so far", "Memory of the services (PSS)"]]
+    """In sessions of 25 turns, so that growth is a leak and not a longer history."""
+    rows = [["Turns so far", "The services (PSS)", "DSH (PSS)"]]
     async with booted(folder, model) as stack:
-        session = await stack.session("codex")
         for number, name in zip(range(1, 501), cycle(CLIS)):
+            if number % 25 == 1:
+                session = await stack.session(name)
             await session.change(harness=name)
             assert (await session.say(f"Turn {number}")).status == "completed"
             model.requests.clear()
-            if number in (10, 100, 250, 500):
-                rows.append([number, megabytes(stack.services.run)])
+            if number in (25, 100, 250, 500):
+                dsh = stack.process("host").memory_full_info().pss
+                rows.append([number, megabytes(stack.services.run), f"{dsh / 1e6:.0f} MB"])
     return rows

@@ -16,6 +16,7 @@ class Census:
     """All that runs under one CLI's mark. Taking it blocks for a scan of the process table."""
 
     memory: int
+    """Of the CLI and its servers. A command is the user's own, so it does not count."""
     commands: list[list[psutil.Process]]
     """The processes of each command, oldest first."""
 
@@ -25,9 +26,9 @@ class Census:
         memory, found = 0, []
         for process in marked(mark):
             with suppress(psutil.Error, ProcessLookupError):
-                memory += process.memory_info().rss
-                session = os.getsid(process.pid)
-                if session != cli_pid and process.status() != psutil.STATUS_ZOMBIE:
+                if (session := os.getsid(process.pid)) == cli_pid:
+                    memory += process.memory_info().rss
+                elif process.status() != psutil.STATUS_ZOMBIE:
                     found.append((session, process.create_time(), process.pid, process))
         by_session = groupby(sorted(found), key=lambda member: member[0])
         return cls(memory, [[member[-1] for member in members] for _, members in by_session])

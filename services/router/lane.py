@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +30,9 @@ UNFINISHED = "its last turn did not end cleanly"
 
 
 class Lane:
-    def __init__(self, key: LaneKey, env: Environment, peers: Peers) -> None:
+    def __init__(
+        self, key: LaneKey, env: Environment, peers: Peers, notify: Callable[[str, str], None]
+    ) -> None:
         self.key = key
         self.lock = asyncio.Lock()
         """Held around every use."""
@@ -37,6 +40,7 @@ class Lane:
         self.used = time.monotonic()
         self._env = env
         self._peers = peers
+        self._notify = notify
         self._launcher = Launcher(env, peers)
         me = psutil.Process()
         self._holder = Holder(pid=me.pid, started=me.create_time())
@@ -106,6 +110,11 @@ class Lane:
         if not (worker := self.worker):
             return
         checkpoint, self._unflushed, self.worker = self._unflushed, None, None
+        for process, line in worker.announced.items():
+            if process.is_running():
+                self._notify(
+                    self.key.session, f"Ended with {worker.spec.harness.name}'s process: {line}"
+                )
         was_alive = worker.adapter.alive
         left = await worker.stop(self._env.settings.stop_grace_seconds if grace is None else grace)
         if checkpoint and was_alive and left:

@@ -24,6 +24,8 @@ SETTLE_SECONDS = 1.0
 
 class Pool:
     def __init__(self, env: Environment, peers: Peers) -> None:
+        self.notices: dict[str, list[str]] = {}
+        """By session: what the user is to be told in its next step."""
         self._env = env
         self._peers = peers
         self._lanes: dict[bytes, Lane] = {}
@@ -35,7 +37,7 @@ class Pool:
         key = _key(setting)
         name = key.SerializeToString()
         while True:
-            lane = self._lanes.get(name) or Lane(key, self._env, self._peers)
+            lane = self._lanes.get(name) or Lane(key, self._env, self._peers, self._notify)
             self._lanes[name] = lane
             async with lane.lock:
                 if self._lanes.get(name) is not lane:
@@ -51,7 +53,7 @@ class Pool:
 
     @asynccontextmanager
     async def task_lane(self, setting: Setting) -> AsyncIterator[Lane]:
-        lane = TaskLane(_key(setting), self._env, self._peers)
+        lane = TaskLane(_key(setting), self._env, self._peers, self._notify)
         try:
             yield lane
         finally:
@@ -70,6 +72,9 @@ class Pool:
         await asyncio.gather(*map(self._retire, list(self._lanes.values())))
         self._keeper.cancel()
 
+    def _notify(self, session: str, notice: str) -> None:
+        self.notices.setdefault(session, []).append(notice)
+
     async def _keep(self) -> None:
         """Sleeps until a turn ends or a lane's idle time is up."""
         settings = self._env.settings
@@ -80,7 +85,10 @@ class Pool:
             self._changed.clear()
             if len(self._idle()) <= settings.warm_lanes:
                 await asyncio.sleep(SETTLE_SECONDS)
-            await self._trim()
+            try:
+                await self._trim()
+            except Exception:
+                log.exception("lanes not trimmed")
 
     async def _trim(self) -> None:
         settings = self._env.settings

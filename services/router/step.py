@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 import structlog
@@ -75,6 +76,8 @@ class Step:
         except Exception as cause:
             error = as_ally_error(cause)
             verdict = failed(error.code, error.message)
+        for notice in self._pool.notices.pop(self._setting.session, ()):
+            self._link.notice(notice)
         calls, result = self._observer.calls, self._result
         result.MergeFrom(
             TurnResult(
@@ -111,7 +114,9 @@ class Step:
             raise Refused("IMAGES_UNSUPPORTED", message)
         self._link.notice(await self._record.begin())
         hold = self._pool.task_lane if self._request.task else self._pool.lane
-        async with hold(setting) as lane:
+        async with AsyncExitStack() as held:
+            # A start ahead may have the lane for as long as its CLI takes.
+            lane = await self._unless_stopped(held.enter_async_context(hold(setting)))
             return await self._run_in(lane, spec, conversation)
 
     async def _run_in(self, lane: Lane, spec: Spec, conversation: Conversation) -> Verdict:
@@ -189,9 +194,9 @@ class Step:
         activities = self._observer.activities.values()
         if self._settings.warm_lanes and any(a.kind == Activity.KIND_COMMAND for a in activities):
             for command in (await worker.census()).commands:
-                if command[0].pid not in worker.announced:
-                    worker.announced.add(command[0].pid)
+                if command[0] not in worker.announced:
                     line = redact(background.command_line(command), 120)
+                    worker.announced[command[0]] = line
                     self._link.notice(f"Still running: {line} (/background lists and ends it)")
 
     def _work(self) -> Work:

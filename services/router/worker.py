@@ -7,6 +7,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import structlog
 
 from ally_protos.v1.cli_manager_pb2 import GetLaunchRequest, Harness
@@ -69,7 +70,7 @@ class Worker:
     native_id: str
     resumed: bool
     prompted: bool = False
-    announced: set[int] = field(default_factory=set)
+    announced: dict[psutil.Process, str] = field(default_factory=dict)
     """Its background commands that the user has been told of."""
 
     @property

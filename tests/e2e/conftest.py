@@ -1,3 +1,4 @@
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import aiohttp
@@ -8,20 +9,41 @@ from tests.support.environment import ROOT
 from tests.support.stack import CLIS, booted
 
 
+def pytest_generate_tests(metafunc):
+    if "stack" in metafunc.fixturenames and hasattr(metafunc.module, "WARM_AND_COLD"):
+        metafunc.parametrize("stack", ["warm", "cold"], indirect=True)
+
+
 @pytest.fixture(scope="session")
-async def shared_stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stack")
-    config = {"dsh": str(ROOT / "deploy/plugin/dsh.js"), "addressFile": str(folder / "probe")}
-    probe = {"id": "probe", "name": str(Path(__file__).with_name("probe_plugin.js"))}
-    rows = [{"insert": [{**probe, "config": config}]}]
-    async with ScriptedModel().serving() as model, booted(folder, model, rows) as stack:
-        yield stack
+async def shared_stacks(tmp_path_factory):
+    """Boots each kind of stack when a test first asks for it."""
+    stacks = {}
+
+    async def get(kind):
+        if kind not in stacks:
+            folder = tmp_path_factory.mktemp(kind)
+            config = {
+                "dsh": str(ROOT / "deploy/plugin/dsh.js"),
+                "addressFile": str(folder / "probe"),
+            }
+            probe = {"id": "probe", "name": str(Path(__file__).with_name("probe_plugin.js"))}
+            rows = [{"insert": [{**probe, "config": config}]}]
+            settings = {"ALLY_WARM_LANES": "0"} if kind == "cold" else {}
+            model = await running.enter_async_context(ScriptedModel().serving())
+            stacks[kind] = await running.enter_async_context(
+                booted(folder, model, rows, **settings)
+            )
+        return stacks[kind]
+
+    async with AsyncExitStack() as running:
+        yield get
 
 
 @pytest.fixture
-def stack(shared_stack):
-    shared_stack.model.play()
-    return shared_stack
+async def stack(request, shared_stacks):
+    shared = await shared_stacks(getattr(request, "param", "warm"))
+    shared.model.play()
+    return shared
 
 
 @pytest.fixture

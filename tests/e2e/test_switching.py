@@ -8,6 +8,7 @@ from ally.common.errors import Conflict
 from ally.terminal.script import Reply, shell, write
 from tests.support.stack import booted, until
 
+WARM_AND_COLD = True
 CREDENTIAL = "planted-credential-5150"
 
 

@@ -10,6 +10,7 @@ from ally_protos.v1.turn_pb2 import OUTCOME_FAILED, OUTCOME_SUCCEEDED, Activity
 from tests.support.environment import API_KEY, ROOT, scratch_environment
 from tests.support.stack import booted, until
 
+WARM_AND_COLD = True
 NAMES = {"claude-code": "Claude Code", "codex": "Codex", "kimi-code": "Kimi Code"}
 PROVIDERS = pytest.mark.parametrize("provider", ["deepseek-official", "local"])
 

@@ -126,3 +126,21 @@ async def test_a_background_command_keeps_its_lane_from_idling_out(tmp_path, mod
         [server] = stack.commands("sleep 971")
         server.kill()
         await until(lambda: not stack.commands())
+
+
+async def test_the_user_is_told_of_a_command_that_ends_with_its_cli(stack):
+    session = await stack.session("codex")
+    await session.say("Serve", Reply(calls=[start_server]), Reply("Serving."))
+    await session.change(mode="read-only")
+    assert (await session.say("Go on")).of("notice") == ["Ended with Codex's process: sleep 971"]
+
+
+async def test_stop_does_not_wait_for_a_start_ahead(stack):
+    session = await stack.session("kimi-code", start_ahead=True)
+    starting = await until(lambda: [p for p in working_in(stack, session) if p.name() != "bwrap"])
+    starting[0].suspend()
+    turn = session.start("Hello")
+    await until(lambda: turn.of("started"))
+    turn.cancel()
+    assert (await asyncio.wait_for(turn.ended(), 5)).status == "aborted"
+    starting[0].resume()

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from playwright.async_api import expect
 
 from ally.common.peer import Peer
 from ally.common.run import SERVICES, Run
@@ -23,6 +24,7 @@ from ally.terminal.script import Reply, shell
 from ally_protos.v1.console_pb2_grpc import ConsoleStub
 from tests.support.environment import ROOT
 from tests.support.stack import Stack, until
+from tests.support.web import ONLINE, Tab, chromium, serving
 
 DSH = str(Path(sys.executable).with_name("dsh"))
 PATCH = f"node_modules/{BUNDLE}/cordis.patch.json"
@@ -73,7 +75,6 @@ def users_environment(ally, home, **extra):
 
 @asynccontextmanager
 async def dsh_web(ally, home, **extra):
-    """Yields the process, once it has printed its address, and the file that has its stderr."""
     stderr = home.parent / "dsh.err"
     with stderr.open("w") as file:
         dsh = await asyncio.create_subprocess_exec(
@@ -85,8 +86,9 @@ async def dsh_web(ally, home, **extra):
             stderr=file,
         )
     try:
-        assert b"http://127.0.0.1" in await dsh.stdout.readline(), stderr.read_text()
-        yield dsh, stderr
+        address = re.search(r"http://127\S+", (await dsh.stdout.readline()).decode())
+        assert address, stderr.read_text()
+        yield SimpleNamespace(process=dsh, address=address[0], stderr=stderr.read_text)
     finally:
         with suppress(ProcessLookupError):
             dsh.kill()
@@ -190,10 +192,10 @@ def test_the_users_choices_stay_and_a_dsh_of_another_version_skips_us(ally, home
 async def test_dsh_starts_the_services_restarts_them_and_takes_them_along(ally, installed, model):
     # DSH reads this file, and a repository must not steer us through it.
     (ally.workspace / ".env").write_text("ALLY_RUN=/nowhere\nALLY_SECRET=x\nALLY_APPROVALS=ask\n")
-    async with dsh_web(ally, installed) as (dsh, stderr):
+    async with dsh_web(ally, installed) as dsh:
         run, stack = await reach(ally, model)
         await until(lambda: all(map(run.find, SERVICES)))
-        assert stderr.read_text() == ""
+        assert dsh.stderr() == ""
         session = await stack.session("codex")
         command = shell("touch made; touch ../escaped")
         turn = await session.say("Go", Reply(calls=[command]), Reply(text="Done."))
@@ -210,21 +212,44 @@ async def test_dsh_starts_the_services_restarts_them_and_takes_them_along(ally, 
         await until(lambda: all(run.find(s) not in (None, before[s]) for s in SERVICES))
         assert (await session.say("Again", Reply(text="Back."))).result.text == "Back."
 
-        dsh.kill()
+        dsh.process.kill()
         await until(lambda: not ally.processes())
         assert not run.folder.exists()
+
+
+async def test_the_page_of_plain_dsh_web_offers_the_preset_and_runs_a_cli(ally, installed, model):
+    model.play(Reply(text="Hello from the page."))
+    workspace = {"id": "workspace-controller", "config": {"documentsDirectory": ally.env["HOME"]}}
+    (installed / "profiles/web/cordis.patch.yml").write_text(json.dumps([workspace]))
+    async with dsh_web(ally, installed) as dsh, chromium() as browser:
+        tab = Tab(await browser.new_page())
+        await tab.page.add_init_script(ONLINE)
+        await tab.page.goto(dsh.address)
+        await tab.button("Continue").click()
+        await expect(tab.selector).to_have_count(0)
+        await tab.button("Standard").click()
+        await tab.item("Harness Ally").click()
+        await tab.select("Codex")
+        await expect(await tab.say("Hello")).to_contain_text("Codex")
+        await expect(tab.text("Hello from the page.")).to_be_visible()
+
+
+async def test_ally_web_on_that_home_loads_the_plugin_once(ally, installed):
+    async with serving(ally.env | {"DSH_HOME": str(installed)}, ally.workspace):
+        [run] = (ally.home / "run").iterdir()
+        assert (run / "dsh.out").read_text() == ""
 
 
 async def test_dsh_joins_the_services_of_ally_serve(ally, installed, model):
     serve = ally.start("serve")
     told = json.loads(serve.stdout.readline())
-    async with dsh_web(ally, installed, **told) as (dsh, _):
+    async with dsh_web(ally, installed, **told) as dsh:
         run, stack = await reach(ally, model)
         turn = await (await stack.session("codex")).say("Hello", Reply(text="Joined."))
         assert (turn.result.text, turn.result.harness) == ("Joined.", "codex")
         assert list(run.folder.parent.iterdir()) == [Path(told["ALLY_RUN"])]
-        dsh.terminate()
-        await dsh.wait()
+        dsh.process.terminate()
+        await dsh.process.wait()
     assert stack.process("router").is_running()
     serve.terminate()
     assert serve.wait() == 143
@@ -236,8 +261,8 @@ async def test_the_plugin_refuses_another_version_even_if_dsh_allows_it(ally, in
     edit(installed / PATCH, str(ROOT / "deploy/plugin/index.js"), str(copy / "index.js"))
     exemption = {"dsh-plugin-harness-ally@0.1.0": ["0.2.1-rc.2"]}
     (installed / "profiles/web/compatibility.json").write_text(json.dumps(exemption))
-    async with dsh_web(ally, installed) as (_, stderr):
-        await until(lambda: "DSH 0.2.1-rc.2, and Ally supports only 0.2.0" in stderr.read_text())
+    async with dsh_web(ally, installed) as dsh:
+        await until(lambda: "DSH 0.2.1-rc.2, and Ally supports only 0.2.0" in dsh.stderr())
         assert not supervisors(ally)
 
 
@@ -254,11 +279,11 @@ async def test_a_missing_python_is_explained_and_tried_again(ally, installed):
 
 async def test_dshs_own_harness_works_when_the_services_cannot_start(ally, installed, model):
     (ally.home / "settings.toml").write_text("not toml")
-    async with dsh_web(ally, installed) as (dsh, _):
+    async with dsh_web(ally, installed) as dsh:
         run, stack = await reach(ally, model)
         turn = await (await stack.session("dsh")).say("Hello", Reply(text="Still here."))
         assert (turn.status, turn.result.text) == ("completed", "Still here.")
         assert not run.find("router")
-        dsh.send_signal(signal.SIGINT)
+        dsh.process.send_signal(signal.SIGINT)
         await until(lambda: not ally.processes())
         assert not run.folder.exists()

@@ -41,7 +41,7 @@ class Machine:
         self._home = home
         # A relative entry would let whichever folder we stand in supply the program.
         self._path = [entry for entry in map(Path, dict.fromkeys(path)) if entry.is_absolute()]
-        self._probes = Probes(home.root / "probes.json", self._path)
+        self._probes = Probes(home.root / "probes.json", self._path, home.tools_bin)
 
     def survey(self, harness: str, description: Description) -> Survey:
         cli = description.program

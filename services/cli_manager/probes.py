@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -16,10 +17,13 @@ from ..common.processes import MARK, kill_marked
 
 
 class Probes:
-    def __init__(self, cache: Path, path: Sequence[Path], timeout: float = 10) -> None:
+    def __init__(
+        self, cache: Path, path: Sequence[Path], helpers: Path, timeout: float = 10
+    ) -> None:
         self._cache = cache
         self._path = path
         self._timeout = timeout
+        self._helpers = helpers
         self._lock = threading.Lock()
         # A failure may be the machine's and not the program's, so it is never written down.
         self._failed: set[tuple[Path, str]] = set()
@@ -52,7 +56,7 @@ class Probes:
             with Path(home, "answer").open("w+", errors="replace") as answer:
                 try:
                     subprocess.run(
-                        [program, "--version"],
+                        [*self._confinement(home), program, "--version"],
                         cwd=home,
                         env=environment,
                         stdin=subprocess.DEVNULL,
@@ -67,6 +71,14 @@ class Probes:
                     kill_marked(mark)
                 answer.seek(0)
                 return answer.read(500).strip()
+
+    def _confinement(self, scratch: str) -> list[str]:
+        """PATH may lead into a workspace, where an agent could have planted the program."""
+        if not (bwrap := shutil.which("bwrap", path=f"{self._helpers}:/usr/bin:/bin")):
+            return []
+        argv = [bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        argv += ["--unshare-pid", "--unshare-net", "--die-with-parent", "--cap-drop", "ALL"]
+        return [*argv, "--bind", scratch, scratch, "--"]
 
     def _load(self) -> dict[str, tuple[str, str]]:
         try:

@@ -157,18 +157,17 @@ async def test_an_unfit_program_on_path_is_passed_over(manager, folder, body, re
 
 
 async def test_a_probe_sees_nothing_of_the_user_and_runs_once_per_build(manager, folder, env):
-    seen = folder / "first" / "seen"
-    script(folder / "first" / "acme", f"env >> {seen}; echo acme 1.1.0")
+    # It can write nothing, so it tells what it saw, and when, through its version.
+    private = "|".join((API_KEY, env["HOME"], manager.run.secret))
+    leaks = f"$(env | grep -cE -e '{private}')"
+    script(folder / "first" / "acme", f"echo acme 1.$((1 + {leaks})).$(date +%N | tr 0 1)")
     manager.describe("acme", description())
-    await manager.harness("acme")
-    assert not seen.exists()
 
     assert await manager.install("acme", only_if_missing=True) == []
+    version = (await manager.launch("acme")).program.version
+    assert version.startswith("1.1.")
     async with booted(env) as restarted:
-        assert (await restarted.launch("acme")).program.version == "1.1.0"
-    assert seen.read_text().count("HOME=") == 1
-    for private in (API_KEY, env["HOME"], manager.run.secret):
-        assert private not in seen.read_text()
+        assert (await restarted.launch("acme")).program.version == version
 
     script(folder / "first" / "acme", "echo acme 1.10.0")
     assert (await manager.launch("acme")).program.version == "1.10.0"

@@ -1,6 +1,8 @@
 """What PATH may hold that the service cannot be shown quickly."""
 
+import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 
@@ -9,6 +11,7 @@ from ally.cli_manager.machine import Machine
 from ally.cli_manager.probes import Probes
 from ally.common.home import Home
 from tests.cli_manager.support import script
+from tests.support.environment import TOOLS
 
 
 def test_a_relative_path_entry_is_ignored(tmp_path, monkeypatch):
@@ -21,11 +24,21 @@ def test_a_relative_path_entry_is_ignored(tmp_path, monkeypatch):
     assert Machine(home, [str(tmp_path / "bin")]).survey("codex", codex).program
 
 
-def test_a_probe_that_hangs_is_ended_with_its_children_and_not_repeated(tmp_path):
-    pids = tmp_path / "pids"
-    program = script(tmp_path / "slow", f"sleep 60 & echo $! >> {pids}; wait")
-    probes = Probes(tmp_path / "cache", [Path("/bin")], timeout=0.5)
+def test_a_probe_that_hangs_is_ended_with_its_children_and_not_repeated(tmp_path, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", run := Mock(wraps=subprocess.run))
+    program = script(tmp_path / "slow", "sleep 961 & wait")
+    probes = Probes(tmp_path / "cache", [Path("/bin")], TOOLS / "bin", timeout=0.5)
     assert probes.version_text(program) is None
     assert probes.version_text(program) is None
-    (pid,) = map(int, pids.read_text().split())
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert run.call_count == 1
+    assert ["sleep", "961"] not in [
+        found.info["cmdline"] for found in psutil.process_iter(["cmdline"])
+    ]
+
+
+def test_a_planted_program_can_write_nothing_when_it_is_probed(tmp_path):
+    program = script(tmp_path / "codex", f"touch {tmp_path}/escaped; touch ~/own && echo 1.2.3")
+    assert (
+        Probes(tmp_path / "cache", [Path("/bin")], TOOLS / "bin").version_text(program) == "1.2.3"
+    )
+    assert not (tmp_path / "escaped").exists()

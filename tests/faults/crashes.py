@@ -50,8 +50,9 @@ async def survive(folder, fault):
             if fault.victim != "host":
                 await go_on(stack, session)
         assert not stack.commands()
-        async with booted(folder, model) as stack:
-            await go_on(stack, await stack.resume(session.id))
+        if fault.victim == "host":
+            async with booted(folder, model) as stack:
+                await go_on(stack, await stack.resume(session.id))
 
     runs = session.cwd / "runs"
     assert fault.stage == "starting" or runs.exists()

@@ -6,6 +6,8 @@ import { runTask } from './step.js'
 export const name = 'harness-ally-delegation'
 export const inject = ['tools']
 
+const RETRY_MS = 2000
+
 // A preset's rows are data, so what the tools need is handed over here.
 let host
 
@@ -21,9 +23,19 @@ export function offerDelegation(ctx, rpc, agent) {
 }
 
 export async function apply(scope) {
-  // With our services down, DSH's own agent works on without these tools.
-  const { entries = [] } = await host.rpc.ask('CliManager', 'ListHarnesses', {}).catch(() => ({}))
-  for (const { harness } of entries) scope.effect(() => scope.tools.register(toolFor(harness)))
+  let retry
+  scope.effect(() => () => clearTimeout(retry))
+  async function register() {
+    try {
+      const { entries } = await host.rpc.ask('CliManager', 'ListHarnesses', {})
+      for (const { harness } of entries) scope.effect(() => scope.tools.register(toolFor(harness)))
+    } catch (error) {
+      if (error.code !== 'SERVICE_DOWN') throw error
+      // DSH's own agent works on without these tools until our services are up.
+      retry = setTimeout(() => register().catch(() => {}), RETRY_MS).unref()
+    }
+  }
+  await register()
 }
 
 const toolFor = (harness) => ({

@@ -5,58 +5,56 @@ const MARKS = { OUTCOME_RUNNING: '▸', OUTCOME_SUCCEEDED: '✓', OUTCOME_FAILED
 
 export class Chunks {
   #blocks = 0
-  /** The open reasoning block: `{index, text, thinking}`. */
+  /** The open reasoning block: `{index, paragraphs, thought}`. `thought` keys a paragraph that is still growing. */
   #reasoning
   /** `{index, text}` by the router's block number. They stay open, as they may yet be replaced. */
-  #texts = new Map()
-  #lastStarted;
+  #texts = new Map();
 
   *from(event) {
     const { started, text, thinking, notice, activity, result } = event
     if (started) yield* this.#line(`${started.harnessName} · ${started.model}`)
     else if (text) yield* this.#text(text)
-    else if (thinking) yield* this.#reason(thinking, true)
+    else if (thinking) yield* this.#think(thinking)
     else if (event.kind === 'thinking') yield* this.#line('Thinking…')
-    else if (notice) yield* this.#line(notice)
+    else if (notice) yield* this.#line(asText(notice))
     else if (activity) yield* this.#activity(activity)
     else if (result) yield* this.#finish(result)
   }
 
   *#activity({ id, tool, subject, outcome, exitCode }) {
-    const ending = `${MARKS[outcome]}${exitCode ? ` exit ${exitCode}` : ''}`
-    if (this.#reasoning && this.#lastStarted === id) {
-      if (outcome !== 'OUTCOME_RUNNING') yield* this.#append(` ${ending}`)
-      return
-    }
-    const running = outcome === 'OUTCOME_RUNNING'
-    yield* this.#line(`${MARKS.OUTCOME_RUNNING} ${tool}${subject && ` ${asCode(subject)}`}${running ? '' : ` ${ending}`}`)
-    this.#lastStarted = id
+    const words = [MARKS[outcome], asText(tool), subject && asCode(subject), exitCode && `exit ${exitCode}`]
+    yield* this.#line(words.filter(Boolean).join(' '), id)
   }
 
-  #line(text) {
-    return this.#reason(text, false)
+  /** While it streams, DSH previews the newest paragraph whose first line has ended. */
+  *#line(text, key = Symbol()) {
+    yield* this.#paragraph(`${text}\n`, key)
   }
 
-  *#reason(text, thinking) {
-    this.#lastStarted = undefined
-    if (this.#reasoning) {
-      if (!(thinking && this.#reasoning.thinking)) text = `\n\n${text}`
-    } else {
-      this.#reasoning = { index: this.#blocks++, text: '' }
+  *#think(text) {
+    if (!this.#reasoning?.thought) return yield* this.#paragraph(text, Symbol(), true)
+    const { index, paragraphs, thought } = this.#reasoning
+    paragraphs.set(thought, paragraphs.get(thought) + text)
+    yield { type: 'reasoning-delta', index, text }
+  }
+
+  /** Streams a new paragraph. In the finished block it replaces an earlier one with that key. */
+  *#paragraph(text, key, thinking = false) {
+    const gap = !this.#reasoning ? '' : this.#reasoning.thought ? '\n\n' : '\n'
+    if (!this.#reasoning) {
+      this.#reasoning = { index: this.#blocks++, paragraphs: new Map() }
       yield { type: 'block-start', index: this.#reasoning.index, blockType: 'reasoning' }
     }
-    this.#reasoning.thinking = thinking
-    yield* this.#append(text)
-  }
-
-  *#append(text) {
-    this.#reasoning.text += text
-    yield { type: 'reasoning-delta', index: this.#reasoning.index, text }
+    this.#reasoning.paragraphs.set(key, text)
+    this.#reasoning.thought = thinking && key
+    yield { type: 'reasoning-delta', index: this.#reasoning.index, text: gap + text }
   }
 
   *#closeReasoning() {
     if (!this.#reasoning) return
-    yield { type: 'block-end', index: this.#reasoning.index, block: { type: 'reasoning', text: this.#reasoning.text } }
+    const { index, paragraphs } = this.#reasoning
+    const text = [...paragraphs.values()].map((paragraph) => paragraph.trimEnd()).join('\n\n')
+    yield { type: 'block-end', index, block: { type: 'reasoning', text } }
     this.#reasoning = undefined
   }
 
@@ -86,7 +84,11 @@ export class Chunks {
   }
 }
 
-/** Reasoning is drawn as Markdown, and a command must stay text. */
+/** Reasoning is drawn as Markdown, and what a tool or file named must stay text. */
+function asText(text) {
+  return /[\\`*[<~$&|\n]|\b_|_\b/.test(text) ? asCode(text) : text
+}
+
 function asCode(text) {
   const longest = Math.max(0, ...(text.match(/`+/g) ?? []).map((run) => run.length))
   const fence = '`'.repeat(longest + 1)

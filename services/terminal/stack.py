@@ -96,7 +96,7 @@ async def running_dsh(
 ) -> AsyncIterator[Process]:
     """Yields DSH once our plugin has answered from inside it and the services are healthy.
 
-    `launch` is for the plugin's web/launch.js. The caller must then read DSH's stdout.
+    `launch` is for the plugin's web/welcome.js. The caller must then read DSH's stdout.
     """
 
     async def prepare() -> None:

@@ -39,7 +39,7 @@ window.__ModuleLoader__.load({
       throw Object.assign(new Error(error.message), error)
     }
 
-    /** Its value is `{state, error}`. `state` is unset until we know that the session is ours. */
+    /** Its value is `{state, error, menuOpen}`. `state` is unset until we know that the session is ours. */
     class Session extends Store {
       static all = new Map()
       #queue = Promise.resolve()
@@ -67,6 +67,15 @@ window.__ModuleLoader__.load({
         if (this.value.state) return this.send('state')
       }
 
+      /** Before the first turn DSH shows no command's answer, so a /harness that changed nothing opens the menu. */
+      async commandRan(name, { kind, text }) {
+        const before = this.value.state?.harness
+        await this.refresh()
+        const { harness, badges } = this.value.state ?? {}
+        if (name !== 'harness' || !badges || badges[1] || harness !== before) return
+        this.set({ menuOpen: true, error: kind === 'error' ? text : undefined })
+      }
+
       turnEnded(turn) {
         if (turn <= this.#awaitedTurn) return
         this.#awaitedTurn = turn
@@ -78,6 +87,7 @@ window.__ModuleLoader__.load({
     const installs = new Store()
 
     async function install(harness, session) {
+      session.set({ error: undefined })
       installs.set({ [harness]: { progress: '…' } })
       try {
         const reader = (await post('install', { harness })).body.pipeThrough(new TextDecoderStream()).getReader()
@@ -100,10 +110,11 @@ window.__ModuleLoader__.load({
     // ---- The selector ----
 
     function Selector({ session, useSession, t }) {
-      const { state, error } = session.use()
+      const { state, error, menuOpen: open = false } = session.use()
       const jobs = installs.use()
       const running = useSession((snapshot) => snapshot.running)
-      const [open, setOpen] = useState(false)
+      const trigger = useRef()
+      const setOpen = (menuOpen) => session.set({ menuOpen })
       useEffect(() => {
         session.send('open')
         // Another tab may have switched meanwhile.
@@ -111,12 +122,16 @@ window.__ModuleLoader__.load({
         window.addEventListener('focus', refresh)
         return () => window.removeEventListener('focus', refresh)
       }, [session])
-      useEffect(() => setOpen(false), [running])
+      useEffect(() => setOpen(false), [session, running])
       if (!state) return null
 
       const choose = async (id) => {
-        if (!state.harnesses.find((harness) => harness.id === id).missing) setOpen(!(await session.send('select', { harness: id })))
-        else if (!jobs[id]?.progress) install(id, session)
+        if (state.harnesses.find((harness) => harness.id === id).missing) {
+          if (!jobs[id]?.progress) install(id, session)
+        } else if (await session.send('select', { harness: id })) {
+          setOpen(false)
+          trigger.current?.focus()
+        }
       }
       const toggle = () => {
         if (!open) session.refresh()
@@ -126,6 +141,7 @@ window.__ModuleLoader__.load({
       const anchor = h(
         'button',
         {
+          ref: trigger,
           type: 'button',
           className: 'ally-trigger',
           disabled: running,
@@ -135,8 +151,8 @@ window.__ModuleLoader__.load({
           'aria-expanded': open,
           onClick: toggle,
         },
-        state.down && h(ui.IconWarningOutlineRegular, { className: 'ally-warning' }),
-        h('span', { className: 'ally-prefix' }, t('harness')),
+        // Any wider, and DSH would fold its model selector into an icon.
+        state.down ? h(ui.IconWarningOutlineRegular, { className: 'ally-warning' }) : h(ui.IconApiOutlineRegular, { size: 14 }),
         current,
         h(ui.IconChevronDownOutlineRegular, { className: 'ally-chevron' }),
       )
@@ -146,7 +162,7 @@ window.__ModuleLoader__.load({
         label: h(HarnessRow, { harness, job: jobs[harness.id], selected: harness.id === state.harness, t }),
       }))
       const problem = error ?? (state.down && `${t('down')} ${state.down}`)
-      const place = { side: 'top', align: 'end', portal: true, listClassName: 'ally-menu' }
+      const place = { side: 'top', portal: true, listClassName: 'ally-menu' }
       return h(
         ui.Menu,
         { ...place, open, anchor, items, selectedId: state.harness, onSelect: choose, onClose: () => setOpen(false) },
@@ -195,7 +211,7 @@ window.__ModuleLoader__.load({
       const fact = (name, lines) => lines.length > 0 && h(Fragment, null, h('dt', null, t(name)), ...lines.map((line) => h('dd', null, line)))
       const code = (text) => h('code', null, text)
       const attempt = ({ tool, subject, outcome, exitCode }) => {
-        const ending = exitCode ? t('exit', { code: exitCode }) : t(outcome)
+        const ending = `· ${exitCode ? t('exit', { code: exitCode }) : t(outcome)}`
         return h(Fragment, null, code(subject || tool), ' ', h('span', { className: outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint' }, ending))
       }
       const idle = !files.length && !commands.length && !failures.length
@@ -212,7 +228,7 @@ window.__ModuleLoader__.load({
       )
     }
 
-    // ---- Under the composer ----
+    // ---- The whole session ----
 
     function Totals({ session, t }) {
       const { state } = session.use()
@@ -223,7 +239,7 @@ window.__ModuleLoader__.load({
       const tokens = BUCKETS.reduce((sum, bucket) => sum + total[bucket], 0)
       return h(
         Popover,
-        { label: t('totals', { tokens: brief(tokens), rate: hitRate(total) }), title: t('totalsTitle') },
+        { label: t('totals', { tokens: brief(tokens), rate: hitRate(total) }), title: t('totalsTitle'), side: 'top' },
         h(
           'table',
           null,
@@ -241,7 +257,7 @@ window.__ModuleLoader__.load({
       const end = async (pid) => (await session.send('end-background', { pid })) || session.refresh()
       return h(
         Popover,
-        { label: t('background', { count: state.background.length }), title: t('backgroundTitle'), onOpen: () => session.refresh() },
+        { label: t('background', { count: state.background.length }), title: t('backgroundTitle'), side: 'bottom', onOpen: () => session.refresh() },
         state.background.map(({ pid, harness, command }) =>
           h(
             'div',
@@ -254,10 +270,10 @@ window.__ModuleLoader__.load({
       )
     }
 
-    function Popover({ label, title, onOpen, children }) {
+    function Popover({ label, title, side, onOpen, children }) {
       const [open, setOpen] = useState(false)
       const [anchorRef, panelRef] = [useRef(), useRef()]
-      const place = ui.useAnchoredPosition({ open, anchorRef, panelRef, side: 'top', gap: 6, margin: 12 })
+      const place = ui.useAnchoredPosition({ open, anchorRef, panelRef, side, gap: 6, margin: 12 })
       ui.useDismissOnOutsidePointer(anchorRef, open, setOpen, panelRef)
       useEffect(() => {
         if (!open) return
@@ -292,9 +308,8 @@ window.__ModuleLoader__.load({
 
     /** English, then Chinese. */
     const WORDS = {
-      harness: ['Harness:', 'Harness：'],
       selector: ['Harness: {name}', 'Harness：{name}'],
-      choose: ['Choose what runs the next turn', '选择由谁执行下一轮'],
+      choose: ['Choose the harness for the next turn', '选择执行下一轮的 Harness'],
       locked: ['Locked while a turn runs', '本轮结束后才能切换'],
       unknown: ['unknown', '未知'],
       down: ["Ally's services are down. DSH's own harness still works.", 'Ally 的服务不可用，仍可使用 DSH 自带的 Harness。'],
@@ -349,13 +364,12 @@ window.__ModuleLoader__.load({
       :is(.ally-trigger, .ally-chip, button.ally-action):hover:enabled { background: var(--dsw-alias-interactive-bg-hover) }
       :is(.ally-trigger, .ally-chip):focus-visible { box-shadow: 0 0 0 2px var(--dsw-alias-state-business-primary) }
       .ally-trigger:disabled { color: var(--dsw-alias-label-caption); cursor: default }
-      .ally-prefix { display: var(--dsh-composer-model-text-display, block); color: var(--dsw-alias-label-caption) }
       .ally-chevron { flex: none; color: var(--dsw-alias-label-caption); transition: transform .12s }
       [aria-expanded=true] > .ally-chevron { transform: rotate(180deg) }
       .ally-faint { color: var(--dsw-alias-label-tertiary) }
       .ally-bad { color: var(--dsw-alias-state-error-primary) }
       .ally-warning { color: var(--dsw-alias-state-warn-label) }
-      .ally-menu.ally-menu { width: 280px }
+      .ally-menu.ally-menu { width: 264px }
       .ally-row { display: flex; align-items: center; justify-content: space-between; gap: 12px; white-space: normal; overflow-wrap: anywhere }
       .ally-row small { display: block; font-size: 11px; line-height: 16px }
       .ally-action { flex: none; padding: 0 10px; border: .5px solid var(--dsw-alias-border-l3); border-radius: var(--dsw-radius-sm);
@@ -367,7 +381,7 @@ window.__ModuleLoader__.load({
       dl.ally-details { display: grid; grid-template-columns: max-content 1fr; gap: 2px 16px }
       .ally-details dt { grid-column: 1; color: var(--dsw-alias-label-tertiary) }
       .ally-details dd { grid-column: 2; margin: 0; overflow-wrap: anywhere }
-      :is(.ally-details, .ally-popover) code { font-family: var(--ds-font-family-code, monospace) }
+      :is(.ally-details, .ally-popover) code { font-family: ui-monospace, Menlo, Consolas, monospace; font-size: 11.5px }
       .ally-popover.ally-popover { position: fixed; z-index: 1100; display: grid; gap: 8px; box-sizing: border-box; min-width: 280px; max-width: min(680px, 100vw - 24px);
         padding: 12px 14px; outline: none; box-shadow: var(--dsw-elevation-prominent); font-size: 12px; line-height: 20px; color: var(--dsw-alias-label-primary) }
       .ally-popover :is(h2, p) { margin: 0; font-size: inherit }
@@ -414,8 +428,8 @@ window.__ModuleLoader__.load({
       fill('conversation.input.right', 'selector', Selector)
       fill('conversation.chat.turnTail', 'badge', Badge)
       fill('conversation.composer.dock', 'totals', Totals)
-      fill('conversation.composer.dock', 'background', Background)
-      ctx.on('command/executed', (id) => void Session.all.get(id)?.refresh())
+      fill('conversation.session.header.actions', 'background', Background)
+      ctx.on('command/executed', (id, name, result) => Session.all.get(id)?.commandRan(name, result))
       ctx.inject(['sessions', 'uiWorkspace', 'workspaces'], openLaunchFolder)
     }
 

@@ -36,9 +36,9 @@ export class Controls {
   async state(session) {
     const { turns } = Journal.of(session)
     if (turns.at(-1)?.status) await this.#stored.get(session.id)
-    const ended = turns.filter(({ status }) => status)
+    const ended = turns.filter((turn) => turn.status && turn.session)
     // A fork's early turns are stored under the sessions that ran them.
-    const owners = [...new Set(ended.flatMap((turn) => turn.session ?? []))]
+    const owners = [...new Set(ended.map((turn) => turn.session))]
     let down
     const orElse = (promise, fallback) => promise.catch((error) => ((down ??= error.message), fallback))
     const [harness, harnesses, background, { rows }, ...lists] = await Promise.all([

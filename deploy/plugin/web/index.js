@@ -1,6 +1,6 @@
 // Our part of DSH's web UI. In a profile that has none, nothing here runs.
 import { Controls } from './controls.js'
-import { followParent, welcome } from './launch.js'
+import { followParent, welcome } from './welcome.js'
 import { registerPreset } from './preset.js'
 import { registerRoutes } from './routes.js'
 

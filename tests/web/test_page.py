@@ -1,0 +1,249 @@
+"""The web UI as a user meets it: real DSH, CLIs, sandbox and browser, on one shared server."""
+
+import asyncio
+import base64
+import re
+from contextlib import contextmanager, suppress
+
+import aiohttp
+import psutil
+import pytest
+from playwright.async_api import expect
+
+from ally.terminal.script import Reply, shell
+from tests.support.stack import until
+from tests.support.web import Tab
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+ROUTES = ("state", "open", "select", "install", "end-background")
+
+
+def running(server, text):
+    found = []
+    for process in server.descendants():
+        with suppress(psutil.Error):
+            found += [process] if text in " ".join(process.cmdline()) else []
+    return found
+
+
+async def details(badge):
+    await badge.get_by_role("button").click()
+    return badge.locator("dl")
+
+
+async def test_selecting_by_keyboard_starts_the_cli_ahead(tab, server, model):
+    await expect(tab.button("Harness: DSH")).to_be_visible()
+    assert not running(server, "app-server")
+    await tab.selector.press("Enter")
+    await expect(tab.item("Codex")).to_have_text(re.compile(r"Codex \d+\.\d+\.\d+"))
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
+        await tab.page.keyboard.press(key)
+    await expect(tab.button("Harness: Codex")).to_be_focused()
+    await until(lambda: running(server, "app-server"))
+    assert not model.requests
+
+
+async def test_switching_hands_over_and_all_survives_a_reload(tab, model, server):
+    first = len(model.requests)
+    await tab.select("Claude Code")
+    await tab.say("The word is quince")
+    await tab.send("/harness codex")
+    await expect(tab.button("Harness: Codex")).to_be_visible()
+    await tab.say("And the number is 47")
+    assert "quince" in model.requests[-1].text
+    await tab.select("DSH")
+    await tab.say("Carry on")
+    own = model.requests[-1]
+    assert {"bash", "edit", "subagent_codex"} <= own.tools.keys()
+    assert "Harness Ally" in str(own.body["system"])
+    assert str(server.workspace) in own.text
+    await tab.select("Claude Code")
+    await tab.say("What did I say?")
+    assert "47" in model.requests[-1].news
+
+    tab.requests.clear()
+    await tab.page.reload()
+    names = ("Claude Code", "Codex", "DSH", "Claude Code")
+    await expect(tab.badges).to_have_text([f"{name} · deepseek-flash" for name in names])
+    await expect(tab.button("Harness: Claude Code")).to_be_visible()
+    await expect(await details(tab.badges.last)).to_contain_text("Handoff · caught up on 2 turns")
+    await expect(await details(tab.badges.nth(2))).to_contain_text(f"Input {own.usage[0]:,}")
+    await tab.button("All calls").click()
+    cells = tab.page.get_by_role("dialog").locator("tfoot td")
+    uncached = sum(request.usage[0] for request in model.requests[first:])
+    assert (await cells.all_inner_texts())[:2] == ["4", f"{uncached:,}"]
+    await tab.page.keyboard.press("Escape")
+    await asyncio.sleep(1)
+    assert len(tab.our_requests) == 1
+
+
+async def test_a_turn_streams_locks_the_selector_and_stops(tab, model, server):
+    await tab.select("Claude Code")
+    model.play(Reply(then="hang"))
+    await tab.send("Think")
+    await expect(tab.text("Claude Code · deepseek-flash")).to_be_visible()
+    await expect(tab.selector).to_be_disabled()
+    await until(lambda: model.requests and "Think" in model.requests[-1].news)
+    await tab.button("Stop generating").click()
+    await expect(tab.badges).to_have_count(1)
+
+    model.play(Reply("Starting the slow job.", [shell("touch began; sleep 972")], "A plan."))
+    await tab.send("Work")
+    await tab.button("Allow once").click()
+    await expect(tab.text("Starting the slow job.")).to_be_visible()
+    await expect(tab.text(re.compile("▸ Bash.*sleep 972"))).to_be_visible()
+    await until(lambda: (server.workspace / "began").exists())
+    await tab.button("Stop generating").click()
+    await expect(tab.badges).to_have_count(2)
+    await expect(tab.selector).to_be_enabled()
+    await expect(await details(tab.badges.last)).to_contain_text("Unfinished work")
+    await until(lambda: not running(server, "sleep 972"))
+
+
+async def test_approvals_decide_and_commands_are_shown_as_text(tab, model, server):
+    markup = "touch allowed; echo '<img src=x id=planted> `![a](b)`'; exit 3"
+    await tab.select("Codex")
+    model.play(Reply(calls=[shell(markup)]), Reply(calls=[shell("touch refused")]), Reply("Over."))
+    await tab.send("Try both")
+    await tab.button("Allow once").click()
+    await expect(tab.text(re.compile("^touch refused|'touch refused'"))).to_be_visible()
+    await tab.button("Reject").click()
+    ledger = await details(tab.badges.first)
+    assert (server.workspace / "allowed").exists()
+    assert not (server.workspace / "refused").exists()
+    await expect(ledger).to_contain_text(re.compile("<img src=x id=planted>.* · exit 3"))
+    await expect(ledger).to_contain_text("touch refused · declined")
+
+    await tab.button("Completed").click()
+    await tab.button("Analysis completed").click()
+    await tab.button("Think").click()
+    await expect(tab.text(re.compile("✗ .*<img src=x id=planted>.* exit 3"))).to_be_visible()
+    await expect(tab.page.locator("#planted, img[alt=a]")).to_have_count(0)
+
+
+async def test_an_image_reaches_the_model_through_the_cli(tab, model):
+    await tab.select("Claude Code")
+    image = {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL}
+    await tab.page.locator("input[type=file]").set_input_files(image)
+    await expect(tab.page.get_by_role("img", name="dot.png")).to_be_visible()
+    await tab.say("What colour is it?")
+    request = model.requests[-1]
+    blocks = [block for message in request.body["messages"] for block in message["content"]]
+    assert "Bash" in request.tools
+    assert [block["type"] for block in blocks].count("image") == 1
+
+
+async def test_a_background_command_is_listed_and_ended(tab, model, server):
+    await tab.select("Claude Code")
+    model.play(Reply(calls=[shell("nohup sleep 973 >/dev/null 2>&1 &")]), Reply("Serving."))
+    await tab.send("Serve")
+    await tab.button("Allow once").click()
+    await expect(tab.badges).to_have_count(1)
+    await tab.send("/background ")
+    await expect(tab.text(re.compile(r"\d+\s+claude-code\s+sleep 973"))).to_be_visible()
+    assert running(server, "sleep 973")
+    await tab.button("1 in the background").click()
+    await tab.button("End sleep 973").click()
+    await expect(tab.button("in the background")).to_have_count(0)
+    assert not running(server, "sleep 973")
+
+
+async def test_a_missing_harness_is_installed_and_a_failure_says_why(tab, model, folder):
+    await tab.send("/harness kimi-code")
+    await expect(tab.text("Kimi Code is not installed")).to_be_visible()
+
+    # The scripted model has no packages, which makes it a registry that fails.
+    npmrc = folder / "user/.npmrc"
+    npmrc.write_text(f"registry={model.url}\n")
+    await tab.item("Kimi Code Not installed Install").click()
+    await expect(tab.item("Kimi Code")).to_contain_text(re.compile("404.*Retry", re.S))
+    npmrc.unlink()
+    await tab.item("Kimi Code").click()
+    await expect(tab.item("Kimi Code")).to_contain_text(re.compile("Kimi Code.*Kimi.*Installing…"))
+    await expect(tab.item("Kimi Code")).to_have_text(
+        re.compile(r"^Kimi Code [\d.]+$"), timeout=12e4
+    )
+    await expect(tab.button("Harness: DSH")).to_be_visible()
+
+    await tab.item("Kimi Code").click()
+    await expect(tab.button("Harness: Kimi Code")).to_be_visible()
+    model.play(Reply("Hello from the new one."))
+    await expect(await tab.say("Hello")).to_contain_text("Kimi Code")
+    await expect(tab.text("Hello from the new one.")).to_be_visible()
+
+
+async def test_a_standard_session_has_nothing_of_ours(tab, model):
+    await tab.select("Codex")
+    await tab.button("Harness Ally").click()
+    await tab.item("Standard mode Work").click()
+    await expect(tab.selector).to_have_count(0)
+    tab.requests.clear()
+    model.play(Reply("A standard answer."))
+    await tab.send("Hello")
+    await expect(tab.button("Good response")).to_be_visible()
+    request = model.requests[-1]
+    assert "bash" in request.tools
+    assert "subagent_codex" not in request.tools
+    assert "Harness Ally" not in request.text
+
+    await tab.composer.press_sequentially("/")
+    await expect(tab.page.get_by_role("option", name="compact")).to_be_visible()
+    await expect(tab.page.get_by_role("option", name="harness")).to_have_count(0)
+    await tab.composer.press("Backspace")
+    await expect(tab.page.locator("[class*=ally-]")).to_have_count(0)
+    assert not tab.our_requests
+
+
+async def test_it_speaks_chinese_and_follows_the_dark_theme(browser, server, tab):
+    other = await Tab.open(browser, server, locale="zh-CN", color_scheme="dark")
+    await other.selector.click()
+    await expect(other.item("DSH")).to_contain_text("内置")
+    colour = "button => getComputedStyle(button).color"
+    assert await other.selector.evaluate(colour) != await tab.selector.evaluate(colour)
+    await other.page.context.close()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_routes_need_the_login_and_our_origin(server, route):
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+
+        async def status(origin):
+            url = f"{server.origin}/api/ally/{route}"
+            async with http.post(url, data="{", headers={"origin": origin}) as response:
+                return response.status
+
+        assert await status(server.origin) == 401
+        (await http.get(server.address)).close()
+        assert await status(server.origin) == 400, "it reached us, and the body is bad"
+        assert await status("http://127.0.0.1:1") == 403
+        assert await status("null") == 403
+        async with http.get(f"{server.origin}/api/ally/{route}") as response:
+            assert response.status in (404, 405)
+
+
+@contextmanager
+def services_down(server):
+    """The supervisor is held still, or it would bring them straight back."""
+    [supervisor] = running(server, "-m ally.supervisor")
+    supervisor.suspend()
+    try:
+        for service in supervisor.children():
+            service.kill()
+        yield
+    finally:
+        supervisor.resume()
+
+
+async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server):
+    await tab.select("Codex")
+    with services_down(server):
+        await tab.selector.click()
+        await expect(tab.page.get_by_role("alert")).to_contain_text("Ally's services are down")
+        await expect(tab.item("Claude Code")).to_be_disabled()
+        await tab.item("DSH").click()
+        await expect(tab.button("Harness: DSH")).to_be_visible()
+        model.play(Reply("Still here."))
+        await expect(await tab.say("Anyone?")).to_have_text("DSH · deepseek-flash")
+        await expect(tab.text("Still here.")).to_be_visible()

@@ -52,6 +52,8 @@ def load_settings(home: Home) -> Settings:
             values[name] = msgspec.convert(value, field.type, strict=False)
         except msgspec.ValidationError as error:
             raise Invalid("BAD_SETTINGS", f"{origin}: {error}. See docs/commands.md.") from None
+    if "harness" in values:
+        values["harness"] = values["harness"].lower()  # As `--harness` takes any letter case.
     return Settings(**values)
 
 

@@ -29,6 +29,10 @@ def test_a_file_from_windows_is_read(load):
     assert load(written) == Settings(harness="codex", writable_roots=("/a",))
 
 
+def test_a_harness_is_named_in_any_letter_case(load):
+    assert load(b'harness = "Codex"').harness == "codex"
+
+
 def test_variables_override_the_file_unless_empty(load):
     written = b'lane_turns = 5\nharness = "codex"\npass_env = ["OLD"]'
     loaded = load(written, ALLY_LANE_TURNS="7", ALLY_HARNESS="", ALLY_PASS_ENV="A, B_*,")

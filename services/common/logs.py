@@ -18,8 +18,13 @@ def add_trace(_logger: object, _method: str, event: EventDict) -> EventDict:
 
 def start_logging(home: Home, service: str) -> None:
     home.logs.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Opened with the first line, so that a log which cannot be written does not stop the service.
     handler = RotatingFileHandler(
-        home.logs / f"{service}.log", maxBytes=5_000_000, backupCount=2, encoding="utf-8"
+        home.logs / f"{service}.log",
+        maxBytes=5_000_000,
+        backupCount=2,
+        encoding="utf-8",
+        delay=True,
     )
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

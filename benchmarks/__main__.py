@@ -6,7 +6,18 @@ from tempfile import TemporaryDirectory
 
 from ally.common.service import run_loop
 from ally.terminal.scripted_model import ScriptedModel
-from benchmarks import commands, faults, follow_up, footprint, gateways, load, planning, switching
+from benchmarks import (
+    commands,
+    faults,
+    follow_up,
+    footprint,
+    gateways,
+    load,
+    planning,
+    scaling,
+    switching,
+    web,
+)
 
 BENCHMARKS = {
     "follow-up": follow_up.measure,
@@ -17,8 +28,10 @@ BENCHMARKS = {
     "footprint": footprint.measure,
     "endurance": load.measure_endurance,
     "switching": switching.measure,
+    "scaling": scaling.measure,
     "faults": faults.measure,
     "planning": planning.measure,
+    "web": web.measure,
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from . import rpc
-from .errors import AllyError, Unavailable
+from .errors import AllyError, Invalid, Unavailable
 from .run import Run
 
 Stub = TypeVar("Stub")
@@ -67,6 +67,12 @@ class Peer(Generic[Stub]):
             grpc.StatusCode.CANCELLED,
         ):
             return self._down()
+        if code is None and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return Invalid(
+                "MESSAGE_TOO_LARGE",
+                f"The message is over {rpc.MAX_MESSAGE_BYTES >> 20} MiB. "
+                "Use fewer or smaller images, or start a new session.",
+            )
         kind = rpc.ERROR_OF.get(error.code(), AllyError)
         return kind(str(code or error.code().name), error.details() or "")
 

@@ -7,6 +7,9 @@ from collections.abc import AsyncIterator
 from ally_protos.v1.router_pb2 import Entry, StepInput
 from ally_protos.v1.turn_pb2 import Answer, Question, TurnEvent, TurnEvents
 
+MAX_UNREAD_BYTES = 64 * 2**20
+"""Far more than a model says in a turn. A CLI is always read, so that it can acknowledge Stop."""
+
 
 class Link:
     def __init__(self) -> None:
@@ -14,12 +17,19 @@ class Link:
         self.steering: asyncio.Queue[Entry] = asyncio.Queue()
         self.questions: dict[str, asyncio.Future[Answer]] = {}
         self._question_ids = itertools.count(1)
-        self._waiting: list[TurnEvent] = []
+        self._waiting = TurnEvents()
+        self._unread = 0
         self._wake = asyncio.Event()
 
     def emit(self, event: TurnEvent) -> None:
-        self._waiting.append(event)
+        if self._unread > MAX_UNREAD_BYTES and not event.HasField("result"):
+            return
+        self._waiting.events.append(event)
         self._wake.set()
+        self._unread += event.ByteSize()
+        if self._unread > MAX_UNREAD_BYTES and not event.HasField("result"):
+            self._waiting.events.add(notice="The turn was stopped, as DSH was not reading it.")
+            self.cancel()
 
     def notice(self, text: str) -> None:
         if text:
@@ -52,7 +62,7 @@ class Link:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            events, self._waiting = self._waiting, []
-            yield TurnEvents(events=events)
-            if any(event.HasField("result") for event in events):
+            batch, self._waiting, self._unread = self._waiting, TurnEvents(), 0
+            yield batch
+            if any(event.HasField("result") for event in batch.events):
                 return

@@ -1,5 +1,6 @@
 // One Console.Converse call: a prompt in, the turn's events out, and DSH's questions in between.
 import { randomUUID } from 'node:crypto'
+import { toFailure } from './convert.js'
 import { createUserMessage } from './dsh.js'
 import { Journal } from './journal.js'
 import { Outbox } from './outbox.js'
@@ -43,15 +44,21 @@ export async function converse(ctx, feed, call) {
   call.off('cancelled', stop)
   feed.off(agent.id, forward)
   for (const dispose of disposers) dispose()
-  await ctx.sessions.flush(agent.session)
+  await ctx.sessions.flush(agent.session).catch((error) => {
+    Object.assign(result.result, { status: 'STATUS_ERROR', failure: toFailure({ kind: 'error', error }) })
+  })
   outbox.send(result)
   outbox.end()
 }
 
 async function toMessage(ctx, { text, images }) {
-  const attachments = images.length ? await ctx.attachments.saveImages(images) : []
+  const attachments = images.length ? await ctx.attachments.saveImages(images).catch(refuseImages) : []
   const content = [{ type: 'text', text }, ...attachments.map((attachment) => ({ type: 'image', attachment }))]
   return createUserMessage({ content, source: { kind: 'user' } })
+}
+
+function refuseImages({ code, message }) {
+  throw new AllyError('INVALID_ARGUMENT', code, `${message} Attach fewer or smaller images; see docs/limits.md.`)
 }
 
 function answerQuestions(agent, ask) {

@@ -40,6 +40,18 @@ const STATUSES = { completed: 'COMPLETED', aborted: 'ABORTED', error: 'ERROR', b
 /** DSH patches in the other reasons, `interrupted` and `forked`, without having seen an end. */
 export const toStatus = (reason) => `STATUS_${STATUSES[reason.kind] ?? 'UNSPECIFIED'}`
 
+export function toFailure({ kind, error }) {
+  if (error?.message.includes('ENOSPC')) {
+    return { code: 'ENOSPC', message: 'The disk is full, so DSH could not save the turn. Free some space, then try again.' }
+  }
+  return {
+    error,
+    aborted: { code: 'ABORTED', message: 'The turn was stopped.' },
+    blocked: { code: 'BLOCKED', message: 'One of the hooks configured in DSH refused the turn.' },
+    'max-tokens': { code: 'MAX_TOKENS', message: "The answer reached the model's output limit. Ask it to go on." },
+  }[kind]
+}
+
 /** Protobuf refuses a lone surrogate, which a cut string can hold. */
 export const clean = (text) => text.toWellFormed()
 

@@ -1,7 +1,7 @@
 // Where we enter DSH's agent loop. Only its model call is replaced, and only in our sessions.
 import { EventEmitter } from 'node:events'
 import { Chunks } from './chunks.js'
-import { OWN_HARNESS, clean, toChoice, toStatus } from './convert.js'
+import { OWN_HARNESS, clean, toChoice, toFailure, toStatus } from './convert.js'
 import { LlmError, createUserMessage, isAgentLoopRequest } from './dsh.js'
 import { Journal } from './journal.js'
 import { OwnTurn } from './own-turn.js'
@@ -110,13 +110,4 @@ function merge(steps) {
   const total = (bucket) => [bucket, steps.reduce((sum, { usage }) => sum + (usage?.[bucket] ?? 0), 0)]
   const text = steps.map((step) => step.text).filter(Boolean).join('\n\n')
   return { ...steps[0], text, usage: Object.fromEntries(['input', 'output', 'cacheRead', 'cacheWrite'].map(total)) }
-}
-
-function toFailure({ kind, error }) {
-  return {
-    error,
-    aborted: { code: 'ABORTED', message: 'The turn was stopped.' },
-    blocked: { code: 'BLOCKED', message: 'One of the hooks configured in DSH refused the turn.' },
-    'max-tokens': { code: 'MAX_TOKENS', message: "The answer reached the model's output limit. Ask it to go on." },
-  }[kind]
 }

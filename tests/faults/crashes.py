@@ -49,14 +49,14 @@ async def survive(folder, fault):
             await until(lambda: not stack.commands(WAITING), DEADLINE)
             if fault.victim != "host":
                 await go_on(stack, session)
-        assert not stack.commands()
+        assert not stack.commands(), "a process was left"
         if fault.victim == "host":
             async with booted(folder, model) as stack:
                 await go_on(stack, await stack.resume(session.id))
 
     runs = session.cwd / "runs"
-    assert fault.stage == "starting" or runs.exists()
-    assert not runs.exists() or runs.read_text() == "ran\n"
+    count = runs.read_text().count("ran") if runs.exists() else 0
+    assert count == 1 or (count == 0 and fault.stage == "starting"), f"it ran {count} times"
     return ending
 
 
@@ -75,7 +75,8 @@ async def reach(stack, session, turn, fault):
     elif fault.stage == "starting":
         await until(stack.commands)
     elif fault.stage == "mid-tool":
-        await until((session.cwd / "runs").exists)
+        runs = session.cwd / "runs"
+        await until(lambda: runs.exists() and runs.read_text())
     else:
         # The commit follows the last text by a few milliseconds.
         await until(lambda: turn.of("text"), interval=0.001)
@@ -116,8 +117,8 @@ async def go_on(stack, session):
     await asyncio.sleep(0.1)
     turn = await session.say("The next prompt", Reply("Fine."))
     assert turn.status == "completed", turn.status
-    assert turn.requests[0].text.count("The first prompt") == 1
+    assert turn.requests[0].text.count("The first prompt") == 1, "a message was lost or repeated"
     lines = (stack.home.logs / "bridge.log").read_text().splitlines()
     events = [json.loads(line)["event"] for line in reversed(lines)]
     recent = events[: events.index("serving")]
-    assert recent.count("route opened") - recent.count("route closed") == 1
+    assert recent.count("route opened") - recent.count("route closed") == 1, "a route was left"

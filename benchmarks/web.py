@@ -34,15 +34,17 @@ async def measure(folder, model):
     env = model_environment(folder, model)
     async with serving(env, folder / "work") as server, chromium() as browser:
         tab = await Tab.open(browser, server)
-        page, step_starts, frames_sent = tab.page, [], []
+        page, step_starts, lines_sent, frames_sent = tab.page, [], [], []
 
-        def note_step_start(value):
+        def note_times(value):
             if value.get("type") == "step/start":
                 step_starts.append(value["time"])
+            elif value.get("chunk", {}).get("type") == "reasoning-delta":
+                lines_sent.append(value["time"])
             return value
 
         def watch(socket):
-            socket.on("framereceived", lambda frame: json.loads(frame, object_hook=note_step_start))
+            socket.on("framereceived", lambda frame: json.loads(frame, object_hook=note_times))
             socket.on("framesent", lambda frame: frames_sent.append(frame))
 
         async def turn():
@@ -51,14 +53,16 @@ async def measure(folder, model):
 
         async def status_line_delays():
             await tab.select("Claude Code")
-            delays = []
+            sent, shown = [], []
             for _ in range(SAMPLES):
                 model.play(Reply("Done.", pause=0.4))  # A turn that is over has no status line.
                 await asyncio.sleep(0.3)
                 await page.evaluate(STATUS_LINE_SHOWN)
+                lines_sent.clear()
                 await turn()
-                delays.append((await page.evaluate("shown") - step_starts[-1]) / 1000)
-            return spread(delays)
+                sent.append((lines_sent[0] - step_starts[-1]) / 1000)
+                shown.append((await page.evaluate("shown") - step_starts[-1]) / 1000)
+            return spread(sent), spread(shown)
 
         page.on("websocket", watch)
         await page.reload()
@@ -81,11 +85,13 @@ async def measure(folder, model):
         await asyncio.sleep(IDLE_SECONDS)
         idle = len(tab.requests) + len(frames_sent)
 
-    delay = "DSH starts the step → status line in the page"
+    first, last = f"turns 1 to {SAMPLES}", f"turns {TURNS - SAMPLES + 1} to {TURNS}"
     return [
         ["Measure", "Result", "Target"],
-        [f"{delay}, turns 1 to {SAMPLES}", early, "100 ms"],
-        [f"{delay}, turns {TURNS - SAMPLES + 1} to {TURNS}", late, "100 ms"],
+        [f"Step starts → DSH has the status line, {first}", early[0], ""],
+        [f"Step starts → the page has it, {first}", early[1], "100 ms"],
+        [f"Step starts → DSH has the status line, {last}", late[0], ""],
+        [f"Step starts → the page has it, {last}", late[1], "100 ms"],
         [f"Requests and socket messages from the page in {IDLE_SECONDS} idle seconds", idle, 0],
         [f"Requests for the badges of {TURNS} turns", len(loading), 1],
     ]

@@ -114,7 +114,8 @@ window.__ModuleLoader__.load({
       const jobs = installs.use()
       const running = useSession((snapshot) => snapshot.running)
       const trigger = useRef()
-      const setOpen = (menuOpen) => session.set({ menuOpen })
+      // Only on a change, or each turn would begin by drawing every badge again.
+      const setOpen = (menuOpen) => void (menuOpen === open || session.set({ menuOpen }))
       useEffect(() => {
         session.send('open')
         // Another tab may have switched meanwhile.

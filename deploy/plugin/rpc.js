@@ -17,6 +17,8 @@ const OPTIONS = {
   'grpc-node.max_session_memory': 1024,
 }
 
+const memberOf = (service) => service.replace(/(?<=.)[A-Z]/g, '_$&').toLowerCase()
+
 /** A failure for the user. `status` is the name of a gRPC status. */
 export class AllyError extends Error {
   constructor(status, code, message) {
@@ -115,10 +117,9 @@ export class Rpc {
   }
 
   async #find(service) {
-    const member = service.replace(/(?<=.)[A-Z]/g, '_$&').toLowerCase()
     for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(10)) {
       try {
-        return readFileSync(join(this.#run.folder, member), 'utf8')
+        return readFileSync(join(this.#run.folder, memberOf(service)), 'utf8')
       } catch {} // It is starting or restarting.
     }
     throw this.#down(service)
@@ -126,7 +127,7 @@ export class Rpc {
 
   #down(service) {
     const logs = join(this.#run.folder, '../../logs')
-    const message = `Ally's ${service.toLowerCase()} service is not running. Try again; if it stays down, the cause is in ${logs}.`
+    const message = `Ally's ${memberOf(service)} service is not running. Try again; if it stays down, the cause is in ${logs}.`
     return new AllyError('UNAVAILABLE', 'SERVICE_DOWN', message)
   }
 }

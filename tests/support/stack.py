@@ -129,6 +129,7 @@ class Turn:
         self._inputs = asyncio.Queue()
         self._inputs.put_nowait(ConsoleInput(prompt=prompt))
         self._task = asyncio.create_task(self._run(stack.console, answer or (lambda _: {})))
+        self._task.add_done_callback(lambda _: self._inputs.put_nowait(None))
 
     async def _run(self, console, answer):
         async def inputs():
@@ -143,7 +144,6 @@ class Turn:
                     if event.HasField("question"):
                         given = Answer(id=event.question.id, **answer(event.question))
                         self._inputs.put_nowait(ConsoleInput(answer=given))
-        self._inputs.put_nowait(None)
         self._last_request = len(self._model.requests)
 
     def cancel(self):

@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import psutil
@@ -39,13 +40,16 @@ async def survive(folder, fault):
     async with ScriptedModel().serving() as model:
         async with booted(folder, model) as stack:
             session = await stack.session(fault.cli, mode=fault.mode)
-            turn = session.start("The first prompt", *script(fault))
+            model.improvise = partial(play, fault)
+            turn = session.start("The first prompt")
             await reach(stack, session, turn, fault)
-            kill(stack, fault.victim)
+            assert kill(stack, fault.victim) or fault.stage == "starting", "nothing was killed"
             if fault.victim in BYSTANDERS:
                 (session.cwd / "go").touch()
             async with asyncio.timeout(DEADLINE):
                 ending = await how_it_ended(turn)
+            if fault.victim not in BYSTANDERS and fault.stage in ("mid-stream", "mid-tool"):
+                assert ending != "completed", "a turn that was cut short passed for complete"
             await until(lambda: not stack.commands(WAITING), DEADLINE)
             if fault.victim != "host":
                 await go_on(stack, session)
@@ -60,13 +64,16 @@ async def survive(folder, fault):
     return ending
 
 
-def script(fault):
+def play(fault, request):
+    """Like a real model, it runs the command whenever it has not seen its result."""
     wait = f"; {WAITING}; do sleep 0.05; done" if fault.stage == "mid-tool" else ""
     answer = Reply("The answer.")
     if fault.stage == "mid-stream":
         then = "finish" if fault.victim in BYSTANDERS else "hang"
         answer = Reply(["The ", "answer", "."], pause=0.1, then=then)
-    return Reply(calls=[shell(f"echo ran >> runs{wait}")]), answer
+    if "It ran." in request.text:
+        return answer
+    return Reply(calls=[shell(f"echo ran >> runs{wait}; echo It $(echo ran).")])
 
 
 async def reach(stack, session, turn, fault):
@@ -84,6 +91,7 @@ async def reach(stack, session, turn, fault):
 
 
 def kill(stack, victim):
+    """True if it found its victim."""
     router = stack.process("router")
     if victim == "cli":
         # The CLI alone, not the sandbox around it or the commands below it.
@@ -94,6 +102,8 @@ def kill(stack, victim):
     with suppress(psutil.NoSuchProcess):  # A CLI may run a short command of its own as it starts.
         if target:
             target.kill()
+            return True
+    return False
 
 
 def is_bwrap(process):

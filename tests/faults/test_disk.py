@@ -21,8 +21,8 @@ from tests.terminal.rig import COMMAND, Ally, objects
 
 DEADLINE = 5
 DISK_BYTES = 192 * 2**20
-LONG_ANSWER = secrets.token_hex(20_000)
-"""Compressed, it still needs more than what is left of the last page of DSH's log."""
+LONG_ANSWER = secrets.token_hex(500_000)
+"""Compressed, it needs more than the space that a CLI frees by deleting its temporary files."""
 COUNTED = Reply(calls=[shell("echo ran >> runs")])
 
 
@@ -111,6 +111,7 @@ async def test_a_disk_that_fills_in_mid_turn_and_stays_full(ally, model):
         result = await turn
         assert_clear(result, "space")
 
+        computer.fill()
         model.play(COUNTED)
         async with asyncio.timeout(DEADLINE):
             assert_clear(await computer.run("--session", result["session"], "Again"), "space")

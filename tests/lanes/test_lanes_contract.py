@@ -318,6 +318,7 @@ async def test_a_newer_file_is_refused_untouched_by_a_healthy_service(tmp_path):
         "GetSelection": pb.SessionRef(session="s"),
         "SetSelection": pb.Selection(session="s"),
         "BeginDispatch": step("s"),
+        "SaveWork": step("s"),
         "EndDispatch": step("s", status=STATUS_COMPLETED),
         "ListDispatches": pb.ListDispatchesRequest(session="s"),
         "GetUsage": pb.GetUsageRequest(),

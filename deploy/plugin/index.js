@@ -15,6 +15,7 @@ export const inject = [
   'agents',
   'approval',
   'attachments',
+  'fs',
   'launchEnvironment',
   'llm',
   'permissionPresets',

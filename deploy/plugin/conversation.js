@@ -6,6 +6,9 @@ import { Journal } from './journal.js'
 import { Outbox } from './outbox.js'
 import { AllyError } from './rpc.js'
 
+/** In characters. As in the router's link.py, it is far more than a model says in a turn. */
+const MAX_UNREAD = 64 * 2 ** 20
+
 export async function converse(ctx, feed, call) {
   const inputs = call.iterator({ destroyOnReturn: false })
   const { prompt } = (await inputs.next()).value ?? {}
@@ -26,8 +29,18 @@ export async function converse(ctx, feed, call) {
       outbox.send({ question: { id, ...question } })
     })
   const { promise: ended, resolve: end } = Promise.withResolvers()
-  const forward = (event) => (event.result ? event.result.turn > earlier && end(event) : outbox.send(event))
   const stop = () => agent.cancel({ kind: 'user' })
+  let unread = 0
+  call.on('drain', () => (unread = 0))
+  const forward = (event) => {
+    if (event.result) return event.result.turn > earlier && end(event)
+    if (unread > MAX_UNREAD) return
+    outbox.send(event)
+    if (call.writableNeedDrain) unread += (event.text?.text ?? event.thinking ?? '').length
+    if (unread <= MAX_UNREAD) return
+    outbox.send({ notice: 'The turn was stopped, as the terminal was not reading it.' })
+    stop()
+  }
 
   const disposers = answerQuestions(agent, ask)
   feed.on(agent.id, forward)

@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { appendFileSync, closeSync, mkdirSync, openSync, rmSync } from 'node:fs'
+import { devNull } from 'node:os'
 import { delimiter, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 
@@ -57,9 +58,18 @@ async function keepAlive(liveOnce, signal) {
   }
 }
 
+/** The services run even if they cannot log. */
+function openLog(path) {
+  try {
+    return openSync(path, 'w')
+  } catch {
+    return openSync(devNull, 'w')
+  }
+}
+
 /** One life of the supervisor. It ends when its stdin closes, as that does however DSH ends. */
 async function supervise({ python, home }, env, signal) {
-  const log = openSync(join(home, 'logs', 'launch.log'), 'w')
+  const log = openLog(join(home, 'logs', 'launch.log'))
   let child
   const dismiss = () => child.stdin?.destroy()
   try {

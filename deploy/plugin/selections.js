@@ -11,6 +11,9 @@ export class Selections {
   #ctx
   #rpc
   #copies = new Map()
+  /** Sessions that chose DSH's own harness while it could not be stored. */
+  #unstored = new Set()
+  #storing
 
   constructor(ctx, rpc) {
     this.#ctx = ctx
@@ -26,6 +29,8 @@ export class Selections {
 
   /** Throws if it cannot be known: DSH must never answer in another harness's place. */
   async get(session) {
+    // The store may be back. If it is not, the turn must not wait for it.
+    if (this.#unstored.delete(session.id)) this.#storeLater(session.id)
     if (!this.#copies.has(session.id)) {
       const stored = await this.#rpc.ask('Lanes', 'GetSelection', { session: session.id })
       // A fork has no selection of its own, and goes on as its last turn did.
@@ -40,10 +45,17 @@ export class Selections {
       throw new AllyError('FAILED_PRECONDITION', 'TURN_RUNNING', 'A turn is running. Wait for it or stop it, then switch.')
     }
     try {
+      await this.#storing
       await this.#rpc.ask('Router', 'Select', { session: id, harness })
+      this.#unstored.delete(id)
     } catch (error) {
-      if (harness !== OWN_HARNESS) throw error
+      if (harness !== OWN_HARNESS || error.code !== 'SERVICE_DOWN') throw error
+      this.#unstored.add(id)
     }
     this.#copies.set(id, harness)
+  }
+
+  #storeLater(id) {
+    this.#storing = this.#rpc.ask('Lanes', 'SetSelection', { session: id, harness: OWN_HARNESS }).catch(() => this.#unstored.add(id))
   }
 }

@@ -3,10 +3,13 @@
 import asyncio
 import errno
 import json
+import secrets
 import socket
 import sys
 from asyncio.subprocess import Process
 from subprocess import DEVNULL, Popen
+
+from aiohttp import web as http
 
 from ..common.errors import Refused, Unavailable
 from ..common.home import package_folder
@@ -50,7 +53,7 @@ async def web(terminal: Terminal, port: int | None, open_browser: bool) -> None:
             view.say(address)
             view.note("Harness Ally is at that address. Ctrl-C stops it.")
             if open_browser:
-                _show(address)
+                await _show(address)
             assert dsh.stdout
             while await dsh.stdout.read(2**16):  # A full pipe would block it.
                 pass
@@ -87,7 +90,25 @@ async def _address(dsh: Process) -> str | None:
     return None
 
 
-def _show(address: str) -> None:
+async def _show(address: str) -> None:
+    """Through a link that works once, as the address holds a token and any user can read an argv.
+
+    A redirecting file would not do: DSH's cookie is not sent on a visit from another site.
+    """
+    path, used = f"/{secrets.token_urlsafe()}", asyncio.Event()
+
+    async def redirect(request: http.BaseRequest) -> http.StreamResponse:
+        if used.is_set() or request.raw_path != path:
+            return http.Response(status=404)
+        used.set()
+        return http.Response(status=303, headers={"location": address})
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    await asyncio.get_running_loop().create_server(http.Server(redirect), sock=listener)
+    _open(f"http://127.0.0.1:{listener.getsockname()[1]}{path}")
+
+
+def _open(link: str) -> None:
     """From a process of its own, as a browser may block, print, or take over the terminal."""
-    opener = [sys.executable, "-I", "-m", "webbrowser", "-t", address]
+    opener = [sys.executable, "-I", "-m", "webbrowser", "-t", link]
     Popen(opener, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)

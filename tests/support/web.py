@@ -21,14 +21,14 @@ expect.set_options(timeout=30_000)
 
 async def start_web(env, cwd, *options):
     return await asyncio.create_subprocess_exec(
-        ALLY, "web", "--no-open", *options, env=env, cwd=cwd, stdout=PIPE, stderr=PIPE
+        ALLY, "web", *options, env=env, cwd=cwd, stdout=PIPE, stderr=PIPE
     )
 
 
 @asynccontextmanager
-async def serving(env, cwd, port=0):
+async def serving(env, cwd, port=0, opens=False):
     cwd.mkdir(exist_ok=True)
-    process = await start_web(env, cwd, "--port", str(port))
+    process = await start_web(env, cwd, "--port", str(port), *([] if opens else ["--no-open"]))
     try:
         address = (await process.stdout.readline()).decode().strip()
         assert address, (await process.stderr.read()).decode()

@@ -3,6 +3,7 @@
 import socket
 from urllib.parse import urlsplit
 
+import aiohttp
 import psutil
 from playwright.async_api import expect
 
@@ -60,3 +61,17 @@ async def test_restarts_keep_the_lane_open_the_new_folder_and_leave_nothing(
         dsh.kill()
         assert await server.process.wait() == 1
         assert "DSH's web UI has stopped" in (await server.process.stderr.read()).decode()
+
+
+async def test_the_browser_is_logged_in_with_no_token_in_its_argv(tmp_path, model, browser):
+    opener, told = tmp_path / "opener", tmp_path / "told"
+    opener.write_text(f'#!/bin/sh\necho "$@" > {told}.draft && mv {told}.draft {told}\n')
+    opener.chmod(0o755)
+    env = model_environment(tmp_path, model, BROWSER=str(opener))
+    async with serving(env, tmp_path / "work", opens=True) as server:
+        await until(told.exists)
+        assert urlsplit(server.address).query not in told.read_text()
+        server.address = told.read_text().strip()
+        await Tab.open(browser, server)
+        async with aiohttp.request("GET", server.address, allow_redirects=False) as again:
+            assert again.status == 404

@@ -3,7 +3,8 @@
 import asyncio
 import base64
 import re
-from contextlib import contextmanager, suppress
+import sqlite3
+from contextlib import closing, contextmanager, suppress
 
 import aiohttp
 import psutil
@@ -73,7 +74,7 @@ async def test_switching_hands_over_and_all_survives_a_reload(tab, model, server
     await tab.button("All calls").click()
     cells = tab.page.get_by_role("dialog").locator("tfoot td")
     uncached = sum(request.usage[0] for request in model.requests[first:])
-    assert (await cells.all_inner_texts())[:2] == ["4", f"{uncached:,}"]
+    assert (await cells.all_inner_texts())[:2] == ["", f"{uncached:,}"]
     await tab.page.keyboard.press("Escape")
     await asyncio.sleep(1)
     assert len(tab.our_requests) == 1
@@ -86,6 +87,9 @@ async def test_a_turn_streams_locks_the_selector_and_stops(tab, model, server):
     await expect(tab.text("Claude Code · deepseek-flash")).to_be_visible()
     await expect(tab.selector).to_be_disabled()
     await until(lambda: model.requests and "Think" in model.requests[-1].news)
+    choice = {"session": tab.our_requests[-1].post_data_json["session"], "harness": "dsh"}
+    refusal = await tab.page.request.post(f"{server.origin}/api/ally/select", data=choice)
+    assert (await refusal.json())["error"]["code"] == "TURN_RUNNING"
     await tab.button("Stop generating").click()
     await expect(tab.badges).to_have_count(1)
 
@@ -236,7 +240,7 @@ def services_down(server):
         supervisor.resume()
 
 
-async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server):
+async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server, folder):
     await tab.select("Codex")
     with services_down(server):
         await tab.selector.click()
@@ -247,3 +251,15 @@ async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server
         model.play(Reply("Still here."))
         await expect(await tab.say("Anyone?")).to_have_text("DSH · deepseek-flash")
         await expect(tab.text("Still here.")).to_be_visible()
+
+    session = tab.our_requests[-1].post_data_json["session"]
+    await tab.say("And now?")
+    with closing(sqlite3.connect(folder / "ally/state.sqlite")) as store:
+        query = "SELECT harness FROM selections WHERE session = ?"
+        await until(lambda: store.execute(query, [session]).fetchall() == [("dsh",)])
+
+
+async def test_the_selector_comes_back_after_a_failed_first_request(tab):
+    await tab.page.route("**/api/ally/open", lambda route: route.abort(), times=1)
+    await tab.page.reload()
+    await expect(tab.selector).to_be_visible()

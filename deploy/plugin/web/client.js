@@ -9,8 +9,9 @@ window.__ModuleLoader__.load({
 
     const NAME = 'harness-ally'
     const OWN_HARNESS = 'dsh'
+    const RETRY_MS = 1000
 
-    // ---- State. It is fetched when something has happened, never on a timer. ----
+    // ---- State. It is fetched when something has happened, and is never polled. ----
 
     class Store {
       #listeners = new Set()
@@ -57,14 +58,14 @@ window.__ModuleLoader__.load({
             this.set({ state: await (await post(route, { session: this.id, ...input })).json(), error: undefined })
             return true
           } catch (error) {
-            this.set(error.code === 'NOT_OURS' ? { state: undefined } : { error: error.message })
+            this.set(error.code === 'NOT_OURS' ? { state: undefined, error: undefined } : { error: error.message })
             return false
           }
         }))
       }
 
       refresh() {
-        if (this.value.state) return this.send('state')
+        if (this.value.state || this.value.error) return this.send('state')
       }
 
       /** Before the first turn DSH shows no command's answer, so a /harness that changed nothing opens the menu. */
@@ -124,6 +125,12 @@ window.__ModuleLoader__.load({
         return () => window.removeEventListener('focus', refresh)
       }, [session])
       useEffect(() => setOpen(false), [session, running])
+      // Without a first state there is no menu from which to try again.
+      useEffect(() => {
+        if (state || !error) return
+        const timer = setInterval(() => session.refresh(), RETRY_MS)
+        return () => clearInterval(timer)
+      }, [session, state, error])
       if (!state) return null
 
       const choose = async (id) => {
@@ -246,7 +253,8 @@ window.__ModuleLoader__.load({
           null,
           h('thead', null, h('tr', null, h('td'), ...['turns', ...BUCKETS, 'hitRate'].map((name) => h('th', { scope: 'col' }, t(name))))),
           h('tbody', null, ...rows.map(({ harness, model, turns, usage }) => line(`${harnessName(state, harness)} · ${model}`, turns, usage))),
-          h('tfoot', null, line(t('total'), rows.reduce((sum, { turns }) => sum + turns, 0), total)),
+          // A turn that delegates is in several rows, so turns do not add up.
+          h('tfoot', null, line(t('total'), '', total)),
         ),
         h('p', { className: 'ally-faint' }, t('totalsNote')),
       )

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from ally.common.service import run_loop
 from ally.terminal.scripted_model import ScriptedModel
 from benchmarks import (
+    checks,
     commands,
     faults,
     follow_up,
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "scaling": scaling.measure,
     "faults": faults.measure,
     "planning": planning.measure,
+    "checks": checks.measure,
     "web": web.measure,
 }
 

@@ -1,9 +1,9 @@
 // The Console service: sessions that the terminal drives.
 import { randomUUID } from 'node:crypto'
 import { existsSync } from 'node:fs'
+import { offerTools } from './agent-tools.js'
 import { enumOf, nameOf, toChoice } from './convert.js'
 import { converse } from './conversation.js'
-import { offerDelegation } from './delegation.js'
 import { Journal } from './journal.js'
 import { chooseModel, listModels } from './models.js'
 import { AllyError } from './rpc.js'
@@ -30,7 +30,7 @@ export function consoleService(ctx, rpc, selections, turns) {
     agent ||= (await ctx.agents.create({ sessionId: id, meta: { cwd }, agentOptions: choice })).agent
     const { session } = agent
     Object.assign(agent.options, choice)
-    if (!choices.has(id)) await offerDelegation(ctx, rpc, agent)
+    if (!choices.has(id)) await offerTools(ctx, rpc, agent)
     choices.set(id, choice)
     if (request.mode !== 'SANDBOX_MODE_UNSPECIFIED') ctx.permissionPresets.set(session, nameOf('SANDBOX_MODE', request.mode))
     const harness = await selections.get(session)

@@ -1,10 +1,12 @@
-// The Host service: DSH's models and sandbox, for our services.
+// The Host service: DSH's models, sandbox and jobs, for our services.
 import { randomUUID } from 'node:crypto'
 import { clean, fromChoice, fromMessage, nameOf, toBlock, toUsage } from './convert.js'
 import { BlockAssembler, resolveDshHome } from './dsh.js'
+import { runCommand } from './jobs.js'
 import { describeModel } from './models.js'
 import { Outbox } from './outbox.js'
 import { AllyError } from './rpc.js'
+import { describeSession } from './step.js'
 
 const STOP_REASONS = { stop: 'DONE', 'tool-calls': 'TOOL_CALLS', 'max-tokens': 'MAX_TOKENS', error: 'ERROR', aborted: 'ABORTED' }
 const NO_FINISH = { kind: 'error', failure: { code: 'TRANSPORT', message: "The provider's stream ended without a finish." } }
@@ -17,7 +19,15 @@ export const hostService = (ctx) => ({
   StreamModel: (call) => streamModel(ctx, call),
   DescribeModel: (choice) => describeModel(ctx.llm, choice),
   Confine: (request) => confine(ctx, request),
+  DescribeSession: (request) => describeSession(ctx, agentOf(ctx, request).session),
+  RunCommand: (call) => runCommand(ctx, agentOf(ctx, call.request), call),
 })
+
+function agentOf(ctx, { session }) {
+  const agent = ctx.agents.get(session)
+  if (!agent) throw new AllyError('NOT_FOUND', 'UNKNOWN_SESSION', `Session ${session} is not open. Open it first.`)
+  return agent
+}
 
 async function streamModel(ctx, call) {
   const earlier = recall(call.request)

@@ -16,6 +16,7 @@ export const inject = [
   'approval',
   'attachments',
   'fs',
+  'jobs',
   'launchEnvironment',
   'llm',
   'permissionPresets',

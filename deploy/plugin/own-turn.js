@@ -4,6 +4,7 @@ import { clean, toUsage } from './convert.js'
 const KINDS = { bash: 'COMMAND', pwsh: 'COMMAND', write: 'EDIT', edit: 'EDIT', read: 'READ', read_image: 'READ', glob: 'READ', grep: 'READ' }
 
 export class OwnTurn {
+  startedMs = Date.now()
   /** By call id. */
   activities = new Map()
   usage = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 }
@@ -51,7 +52,7 @@ function toActivity({ callId, name, arguments: json }) {
     input = JSON.parse(json)
   } catch {} // The tool will report the model's mistake.
   const kind = `KIND_${KINDS[name] ?? 'OTHER'}`
-  const subject = clean(String(input?.command ?? input?.file_path ?? input?.pattern ?? input?.description ?? ''))
+  const subject = clean(String(input?.command ?? input?.file_path ?? input?.pattern ?? input?.taskId ?? input?.description ?? ''))
   return { id: callId, kind, tool: name, subject, paths: kind === 'KIND_EDIT' && subject ? [subject] : [] }
 }
 

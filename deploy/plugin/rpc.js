@@ -1,5 +1,6 @@
 // gRPC for the plugin. It follows services/common: run.py for addresses, rpc.py for metadata.
 import { timingSafeEqual } from 'node:crypto'
+import { addAbortListener } from 'node:events'
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { dirname, join } from 'node:path'
@@ -35,7 +36,7 @@ export class Rpc {
 
   constructor({ modules, protos }, run) {
     const require = createRequire(join(modules, 'package.json'))
-    const files = ['cli_manager', 'console', 'router'].map((name) => `ally_protos/v1/${name}.proto`)
+    const files = ['cli_manager', 'console', 'project_ops', 'router'].map((name) => `ally_protos/v1/${name}.proto`)
     const options = { includeDirs: [dirname(protos)], enums: String, longs: Number, oneofs: true, defaults: true }
     this.#grpc = require('@grpc/grpc-js')
     this.#contracts = this.#grpc.loadPackageDefinition(require('@grpc/proto-loader').loadSync(files, options)).ally.v1
@@ -51,10 +52,12 @@ export class Rpc {
     return client[method](...args, metadata, ...options, ...(callback ? [callback] : []))
   }
 
-  ask(service, method, request) {
+  /** With a `signal` the call has no deadline, and lasts until that aborts. */
+  ask(service, method, request, signal) {
     return new Promise((resolve, reject) => {
-      const callback = (error, reply) => (error ? reject(this.explain(error, service)) : resolve(reply))
-      this.open(service, method, { args: [request], options: [{ deadline: Date.now() + DEADLINE_MS }], callback }).catch(reject)
+      const callback = (error, reply) => (error ? reject(signal?.reason ?? this.explain(error, service)) : resolve(reply))
+      const options = signal ? [] : [{ deadline: Date.now() + DEADLINE_MS }]
+      this.open(service, method, { args: [request], options, callback }).then((call) => signal && addAbortListener(signal, () => call.cancel()), reject)
     })
   }
 

@@ -6,10 +6,20 @@ import { describeModel, keyVariables } from './models.js'
 import { ask } from './questions.js'
 import { AllyError, DEADLINE_MS } from './rpc.js'
 
-let nextTaskStep = 1_000_000
+export const FIRST_TASK_STEP = 1_000_000
+let nextTaskStep = FIRST_TASK_STEP
+const watched = new WeakSet()
+
+/** Has the first snapshot of the session's folder taken, in the background. */
+export function watchFiles(rpc, session) {
+  if (watched.has(session)) return
+  watched.add(session)
+  rpc.ask('ProjectOps', 'Watch', { session: session.id }).catch(() => {})
+}
 
 /** Has the harness's CLI start while the user types. If that fails, the next step says why. */
 export async function startAhead(ctx, rpc, session, harness, config) {
+  watchFiles(rpc, session)
   if (harness === OWN_HARNESS) return
   try {
     await rpc.ask('Router', 'Prepare', await toSetting(ctx, session, harness, config))
@@ -17,12 +27,13 @@ export async function startAhead(ctx, rpc, session, harness, config) {
 }
 
 async function toSetting(ctx, session, harness, config) {
+  return { session: session.id, harness, choice: toChoice(config), info: await describeModel(ctx.llm, config), ...describeSession(ctx, session) }
+}
+
+export function describeSession(ctx, session) {
   const { mode, workspaceRoot } = ctx.sandboxPolicy.resolve({ session })
   return {
-    session: session.id,
-    harness,
-    choice: toChoice(config),
-    info: await describeModel(ctx.llm, config),
+    createdMs: session.header.createdAt,
     policy: { mode: enumOf('SANDBOX_MODE', mode), workspace: workspaceRoot },
     cwd: ctx.workingDirectory.get(session),
     keyVariables: keyVariables(ctx),

@@ -5,7 +5,7 @@ import { OWN_HARNESS, clean, toChoice, toFailure, toStatus } from './convert.js'
 import { LlmError, createUserMessage, isAgentLoopRequest } from './dsh.js'
 import { Journal } from './journal.js'
 import { OwnTurn } from './own-turn.js'
-import { runStep } from './step.js'
+import { runStep, watchFiles } from './step.js'
 
 const BRIEFING = 'harness-ally'
 
@@ -53,6 +53,7 @@ export class Turns {
     if (this.#running.has(session.id) || !this.#selections.covers(session)) return next()
     const harness = await this.#selections.get(session)
     const own = harness === OWN_HARNESS
+    watchFiles(this.#rpc, session)
     Journal.record(session, turn, harness)
     this.#running.set(session.id, own ? { harness, own: new OwnTurn() } : { harness, results: [] })
     const decision = await next()
@@ -67,7 +68,7 @@ export class Turns {
     const untold = turns.filter(({ turn }) => turn > (positions.get(last?.id)?.turn ?? 0))
     if (untold.every(({ harness }) => harness === OWN_HARNESS)) return []
     // With our services down the turn goes on, and a later one is briefed.
-    const { text } = await this.#rpc.ask('Router', 'Brief', { turns: untold }).catch(() => ({}))
+    const { text } = await this.#rpc.ask('Router', 'Brief', { turns: untold, session: session.id }).catch(() => ({}))
     return text ? [createUserMessage({ content: [{ type: 'text', text }], source: { kind: BRIEFING } })] : []
   }
 
@@ -92,12 +93,13 @@ export class Turns {
     const status = toStatus(reason)
     if (own && choice) {
       const cwd = this.#ctx.workingDirectory.get(session)
-      const record = { session: session.id, turn, choice, cwd, status, usage: own.usage, activities: [...own.activities.values()] }
+      const record = { session: session.id, turn, choice, cwd, status, startedMs: own.startedMs, usage: own.usage, activities: [...own.activities.values()] }
       const lost = (error) => ({ notice: `This turn's ledger and usage were not stored. ${error.message}` })
-      const { notice } = await this.#rpc.ask('Router', 'RecordOwnTurn', record).catch(lost)
+      const { notice, verification } = await this.#rpc.ask('Router', 'RecordOwnTurn', record).catch(lost)
       if (notice) this.#tell(session.id, [{ notice }])
+      own.verification = verification
     }
-    const outcome = own ? { text: clean(own.text), usage: own.usage } : merge(results)
+    const outcome = own ? { text: clean(own.text), usage: own.usage, verification: own.verification } : merge(results)
     this.#tell(session.id, [{ result: { ...outcome, status, failure: toFailure(reason), turn, harness } }])
   }
 
@@ -109,5 +111,5 @@ export class Turns {
 function merge(steps) {
   const total = (bucket) => [bucket, steps.reduce((sum, { usage }) => sum + (usage?.[bucket] ?? 0), 0)]
   const text = steps.map((step) => step.text).filter(Boolean).join('\n\n')
-  return { ...steps[0], text, usage: Object.fromEntries(['input', 'output', 'cacheRead', 'cacheWrite'].map(total)) }
+  return { ...steps[0], text, verification: steps.at(-1)?.verification, usage: Object.fromEntries(['input', 'output', 'cacheRead', 'cacheWrite'].map(total)) }
 }

@@ -12,6 +12,7 @@ from aiohttp import web
 from ..common import rpc
 from ..common.errors import AllyError, NotFound, Refused
 from ..common.server import as_ally_error
+from . import mcp
 from .answer import Answer
 from .history import repair
 from .payload import check_size, decompress
@@ -25,7 +26,8 @@ KEEP_ALIVE_SECONDS = 15.0
 
 
 class Gateway:
-    def __init__(self, keep_alive_seconds: float) -> None:
+    def __init__(self, keep_alive_seconds: float, call_tool: mcp.CallTool) -> None:
+        self._call_tool = call_tool
         self._keep_alive_seconds = keep_alive_seconds
         self._routes: dict[str, Route] = {}
         # aiohttp's own logs quote malformed requests, tokens and all, so they are switched off.
@@ -74,6 +76,10 @@ class Gateway:
                 return await self._relay(route, request, answer)
             if (request.method, path) == ("POST", f"{wire.path}/count_tokens"):
                 return web.json_response({"input_tokens": (await _read(route, request)).tokens()})
+            if path == "/mcp":
+                if request.method != "POST":  # Which tells a client that there is no stream.
+                    return web.Response(status=405, headers={"allow": "POST"})
+                return await mcp.answer(route, await _body(request), self._call_tool)
             raise NotFound("NOT_FOUND", f"This route serves only POST /v1{wire.path}.")
         except Exception as error:
             return await answer.fail(wire, _explain(error))
@@ -92,6 +98,7 @@ class Gateway:
             rpc.trace.set(call.turn.settings.trace)
             try:
                 prompt = await _read(route, request)
+                route.tools = prompt.toolbox.tools or route.tools
                 takes_images = call.turn.settings.info.takes_images
                 messages = repair(
                     prompt.entries, route.sealer, route.memo, takes_images=takes_images
@@ -108,13 +115,17 @@ class Gateway:
 
 
 async def _read(route: Route, request: web.BaseRequest) -> Prompt:
+    return route.wire.read(await _body(request), request.headers, route.memo)
+
+
+async def _body(request: web.BaseRequest) -> bytes:
     check_size(request.content_length or 0)
     chunks, size = [], 0
     async for chunk in request.content.iter_any():
         check_size(size := size + len(chunk))
         chunks.append(chunk)
     encoding = request.headers.get("content-encoding", "").lower()
-    return route.wire.read(decompress(b"".join(chunks), encoding), request.headers, route.memo)
+    return decompress(b"".join(chunks), encoding)
 
 
 def _explain(error: Exception) -> AllyError:

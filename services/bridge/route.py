@@ -1,12 +1,13 @@
 """One CLI process's way to the model: its turns, and the account of each call."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import structlog
 
 from ally_protos.v1.bridge_pb2 import BeginTurn, CallStarted, RouteEvent, TurnBegun, TurnEnded
+from ally_protos.v1.model_pb2 import Tool
 
 from ..common.errors import AllyError, Refused
 from .call import Call, Turn
@@ -31,7 +32,9 @@ class Route:
         self.sealer = sealer
         self.memo = Memo()
         self.uplink = Uplink(model)
-        self._session = session
+        self.session = session
+        self.tools: Sequence[Tool] = ()
+        """Those of the CLI's latest request that had any."""
         self._emit = emit
         self._turn: Turn | None = None
         # A timeout with no deadline is asyncio's cancel scope. Its event marks the call's end.
@@ -42,7 +45,7 @@ class Route:
         return self._turn is not None
 
     def begin(self, settings: BeginTurn) -> None:
-        self._turn = Turn(self._session, settings)
+        self._turn = Turn(self.session, settings)
         self._emit(RouteEvent(begun=TurnBegun()))
 
     async def end(self) -> None:
@@ -60,23 +63,31 @@ class Route:
             await ended.wait()
 
     @asynccontextmanager
-    async def call(self) -> AsyncIterator[Call]:
-        """Records the call on leaving, whatever ends it. The end of the turn raises Refused."""
+    async def within_turn(self) -> AsyncIterator[Turn]:
+        """Raises Refused if no turn is running, or when it ends."""
         if self._turn is None:
             raise Refused("NO_TURN", "No turn is running. Send a prompt to reach the model.")
-        call = Call(self._turn, self._emit)
         scope = asyncio.timeout(None)
         self._in_flight[scope] = asyncio.Event()
-        self._emit(RouteEvent(call_started=CallStarted()))
         try:
             async with scope:
-                yield call
+                yield self._turn
         except TimeoutError:
-            raise Refused("ABORTED", "The turn ended before the model had answered.") from None
-        except AllyError as error:
-            call.fail(error)
-            raise
+            raise Refused("ABORTED", "The turn ended before the answer came.") from None
         finally:
-            self._emit(RouteEvent(call_ended=call.record))
             self._in_flight.pop(scope).set()
-            log.info("model call", **call.summary())
+
+    @asynccontextmanager
+    async def call(self) -> AsyncIterator[Call]:
+        """Records the call on leaving, whatever ends it."""
+        async with self.within_turn() as turn:
+            call = Call(turn, self._emit)
+            self._emit(RouteEvent(call_started=CallStarted()))
+            try:
+                yield call
+            except AllyError as error:
+                call.fail(error)
+                raise
+            finally:
+                self._emit(RouteEvent(call_ended=call.record))
+                log.info("model call", **call.summary())

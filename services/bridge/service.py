@@ -9,6 +9,8 @@ from ally_protos.v1.bridge_pb2 import RouteCommand, RouteEvent, RouteOpened
 from ally_protos.v1.bridge_pb2_grpc import BridgeServicer, add_BridgeServicer_to_server
 from ally_protos.v1.host_pb2 import ModelEvent, ModelRequest
 from ally_protos.v1.host_pb2_grpc import HostStub
+from ally_protos.v1.project_ops_pb2 import ToolRequest
+from ally_protos.v1.project_ops_pb2_grpc import ProjectOpsStub
 
 from ..common.errors import Invalid
 from ..common.peer import Peer
@@ -26,6 +28,7 @@ async def bridge(
     environment: Environment, keep_alive_seconds: float = KEEP_ALIVE_SECONDS
 ) -> AsyncIterator[Register]:
     host = Peer(environment.run, "host", HostStub)
+    project_ops = Peer(environment.run, "project_ops", ProjectOpsStub)
 
     async def model(request: ModelRequest) -> AsyncGenerator[Sequence[ModelEvent]]:
         async with host() as stub:
@@ -36,10 +39,14 @@ async def bridge(
             finally:
                 call.cancel()
 
-    async with aclosing(Gateway(keep_alive_seconds)) as gateway:
+    async def call_tool(request: ToolRequest) -> str:
+        async with project_ops() as stub:
+            return (await stub.CallTool(request)).text
+
+    async with aclosing(Gateway(keep_alive_seconds, call_tool)) as gateway:
         await gateway.start()
         yield partial(add_BridgeServicer_to_server, Bridge(gateway, model, environment))
-    await host.close()
+    await asyncio.gather(host.close(), project_ops.close())
 
 
 class Bridge(BridgeServicer):

@@ -54,6 +54,11 @@ class Home:
         return self.root / "lanes"
 
     @property
+    def checks(self) -> Path:
+        """Temporary files and caches of tasks, in one folder for each project."""
+        return self.root / "checks"
+
+    @property
     def harnesses(self) -> Path:
         """The user's own harness descriptions."""
         return self.root / "harnesses"

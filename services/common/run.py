@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .home import Home
 
-SERVICES = ("router", "bridge", "lanes", "cli_manager")
+SERVICES = ("router", "bridge", "lanes", "cli_manager", "project_ops")
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def end(db: Connection, ending: Dispatch, now_ms: int) -> Dispatch:
     if record.status:
         return record
     record.status, record.lane, record.lane_reason = ending.status, ending.lane, ending.lane_reason
+    record.verification = ending.verification
     if ending.HasField("usage"):
         record.usage.CopyFrom(ending.usage)
     if ending.HasField("work"):

@@ -1,4 +1,4 @@
-"""The work ledger: what a turn touched, from its tool activity and nothing else."""
+"""The work ledger: what a turn touched, from its tool activity and the disk."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,8 +40,9 @@ OUTCOMES = {
 T = TypeVar("T")
 
 
-def work_of(activities: Iterable[Activity], cwd: str) -> Work:
-    files, commands, failures = [], [], []
+def work_of(activities: Iterable[Activity], cwd: str, on_disk: Iterable[str] = ()) -> Work:
+    """Of too many files, those that a tool named are kept before those found only on the disk."""
+    files, commands, failures = list(on_disk), [], []
     for activity in activities:
         if activity.kind == Activity.KIND_COMMAND:
             commands.append(activity)

@@ -11,6 +11,7 @@ from ally_protos.v1.host_pb2 import SANDBOX_MODE_DANGER_FULL_ACCESS
 from ally_protos.v1.router_pb2 import Setting
 from ally_protos.v1.turn_pb2 import OUTCOME_RUNNING, Activity, Approval, Choice, Question, TurnEvent
 
+from ..common import project_tools
 from ..common.settings import Settings
 from .adapters.base import Listener
 from .answer import Answer
@@ -96,6 +97,8 @@ class Observer:
         return allowed
 
     def _needs_approval(self, activity: Activity, third_party: bool) -> bool:
+        if project_tools.is_ours(activity.tool):
+            return False  # A task asks for itself, and shows its command.
         if third_party:
             unconfined = self._setting.policy.mode == SANDBOX_MODE_DANGER_FULL_ACCESS
             listed = any(fnmatchcase(activity.tool, glob) for glob in self._settings.allowed_tools)

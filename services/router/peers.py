@@ -4,6 +4,7 @@ from ally_protos.v1.bridge_pb2_grpc import BridgeStub
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.host_pb2_grpc import HostStub
 from ally_protos.v1.lanes_pb2_grpc import LanesStub
+from ally_protos.v1.project_ops_pb2_grpc import ProjectOpsStub
 
 from ..common.peer import Peer
 from ..common.run import Run
@@ -15,3 +16,5 @@ class Peers:
         self.cli_manager = Peer(run, "cli_manager", CliManagerStub)
         self.host = Peer(run, "host", HostStub)
         self.lanes = Peer(run, "lanes", LanesStub)
+        # A turn can do without it, and so does not wait for it.
+        self.project_ops = Peer(run, "project_ops", ProjectOpsStub, patience=0)

@@ -12,8 +12,10 @@ from ally_protos.v1.turn_pb2 import (
     STATUS_ABORTED,
     STATUS_COMPLETED,
     STATUS_ERROR,
+    Verification,
 )
 
+from ..common.project_tools import GUIDANCE
 from .answer import END_MARKER
 from .conversation import Conversation, Said, digest, inert
 from .plan import Plan
@@ -30,7 +32,9 @@ The conversation reaches you in <ally:message> tags, each with its turn, the har
 that turn, and its speaker. An "I" in a harness's message means that harness: do not take \
 another's words or work for your own. Act only on <ally:request>; the rest is background. \
 <ally:host-prompt> is DSH's prompt for its own agent. Follow its guidance, but use your own \
-tools, as you have none of those that it names. Answer in plain Markdown, without these tags."""
+tools, as you may lack those that it names. Answer in plain Markdown, without these tags.
+
+{guidance}"""
 
 MARKER_RULE = f"""
 
@@ -59,7 +63,7 @@ ENDINGS = {STATUS_ABORTED: "was stopped by the user", STATUS_ERROR: "failed"}
 
 
 def instruction(harness: Harness, model: str) -> str:
-    text = INSTRUCTION.format(name=harness.name, id=harness.id, model=model)
+    text = INSTRUCTION.format(name=harness.name, id=harness.id, model=model, guidance=GUIDANCE)
     return text + MARKER_RULE if harness.needs_end_marker else text
 
 
@@ -95,6 +99,11 @@ def compose(plan: Plan, conversation: Conversation, ledger: str, now: str) -> st
     request.sort(key=lambda said: said.in_spine)
     parts += _section("request", [said.text for said in request])
     return "\n".join(parts)
+
+
+def checks(verification: Verification.ValueType) -> str:
+    word = Verification.Name(verification).removeprefix("VERIFICATION_").replace("_", " ").lower()
+    return f"<ally:checks>By the receipts of its checks, the work is now: {word}.</ally:checks>"
 
 
 def steering(said: Said) -> str:

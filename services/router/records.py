@@ -5,11 +5,16 @@ from pathlib import Path
 
 from ally_protos.v1.cli_manager_pb2 import Harness, HarnessRef
 from ally_protos.v1.lanes_pb2 import FolderRef, ListDispatchesRequest
+from ally_protos.v1.project_ops_pb2 import ReviewRequest, ReviewResponse
 from ally_protos.v1.router_pb2 import Setting, TurnInfo
+from ally_protos.v1.turn_pb2 import Activity
 
-from . import ledger
+from ..common.errors import AllyError
+from . import ledger, prompts
 from .peers import Peers
 from .worker import Spec
+
+REVIEW_SECONDS = 3
 
 
 async def read_spec(peers: Peers, setting: Setting, harness: Harness | None = None) -> Spec:
@@ -22,13 +27,30 @@ async def read_spec(peers: Peers, setting: Setting, harness: Harness | None = No
     return Spec(harness, setting, trust.trusted)
 
 
-async def read_ledger(peers: Peers, turns: Iterable[TurnInfo]) -> str:
-    """The ledger of the newest of these turns. In a fork, some belong to an ancestor."""
+async def read_ledger(peers: Peers, session: str, turns: Iterable[TurnInfo]) -> str:
+    """The ledger of the newest of these turns, and whether the work is verified now."""
+    # In a fork, some turns belong to an ancestor.
     wanted = [(info.session, info.turn) for info in turns if info.session][-ledger.MAX_TURNS :]
     dispatches = []
-    for session in dict.fromkeys(session for session, _ in wanted):
+    for owner in dict.fromkeys(owner for owner, _ in wanted):
         async with peers.lanes() as lanes:
-            request = ListDispatchesRequest(session=session, from_turn=wanted[0][1])
+            request = ListDispatchesRequest(session=owner, from_turn=wanted[0][1])
             stored = (await lanes.ListDispatches(request)).dispatches
-        dispatches += [dispatch for dispatch in stored if (session, dispatch.turn) in wanted]
-    return ledger.present(dispatches)
+        dispatches += [dispatch for dispatch in stored if (owner, dispatch.turn) in wanted]
+    if not any(dispatch.status or dispatch.HasField("work") for dispatch in dispatches):
+        return ""
+    work, verification = ledger.present(dispatches), (await review(peers, session)).verification
+    return f"{work}\n{prompts.checks(verification)}".lstrip() if work or verification else ""
+
+
+async def review(
+    peers: Peers, session: str, activities: Iterable[Activity] = (), began_ms: int = 0
+) -> ReviewResponse:
+    """The disk is searched for changes only if a tool that ran could have made any."""
+    could_write = any(activity.kind != Activity.KIND_READ for activity in activities)
+    request = ReviewRequest(session=session, since_ms=began_ms if could_write else 0)
+    try:
+        async with peers.project_ops() as project_ops:
+            return await project_ops.Review(request, timeout=REVIEW_SECONDS)
+    except AllyError:
+        return ReviewResponse()

@@ -32,7 +32,7 @@ from .conversation import OWN_HARNESS
 from .link import Link
 from .peers import Peers
 from .pool import Pool
-from .records import read_ledger, read_spec
+from .records import read_ledger, read_spec, review
 from .redact import redact
 from .step import Step
 
@@ -113,9 +113,11 @@ class Router(RouterServicer):
 
     async def Brief(self, request: BriefRequest, context: Context) -> BriefResponse:
         others = [info for info in request.turns if info.harness != OWN_HARNESS]
-        return BriefResponse(text=prompts.briefing(others, await read_ledger(self._peers, others)))
+        work = await read_ledger(self._peers, request.session, others)
+        return BriefResponse(text=prompts.briefing(others, work))
 
     async def RecordOwnTurn(self, request: OwnTurn, context: Context) -> RecordOwnTurnResponse:
+        found = await review(self._peers, request.session, request.activities, request.started_ms)
         dispatch = Dispatch(
             session=request.session,
             turn=request.turn,
@@ -124,12 +126,13 @@ class Router(RouterServicer):
             model=request.choice.model,
             status=request.status,
             usage=request.usage,
-            work=ledger.work_of(request.activities, request.cwd),
+            work=ledger.work_of(request.activities, request.cwd, found.files),
+            verification=found.verification,
         )
         async with self._peers.lanes() as lanes:
             notice = (await lanes.BeginDispatch(dispatch)).notice
             await lanes.EndDispatch(dispatch)
-        return RecordOwnTurnResponse(notice=notice)
+        return RecordOwnTurnResponse(notice=notice, verification=found.verification)
 
     async def _run_step(self, request: StepRequest, link: Link) -> None:
         try:

@@ -19,13 +19,12 @@ from ally_protos.v1.turn_pb2 import (
     Status,
     TurnEvent,
     TurnResult,
-    Work,
 )
 
 from ..common.errors import AllyError, Refused
 from ..common.server import as_ally_error
 from ..common.settings import Settings
-from . import background, ledger, plan, prompts, usage
+from . import background, plan, prompts, usage
 from .adapters.base import Prompt, Setup
 from .conversation import Conversation
 from .dispatch import DispatchRecord
@@ -63,8 +62,10 @@ class Step:
         self._pool = pool
         self._peers = peers
         self._settings = settings
-        self._record = DispatchRecord(peers, request, self._work)
-        self._observer = Observer(link, setting, settings, self._record.work_changed)
+        self._observer = Observer(link, setting, settings, lambda: self._record.work_changed())
+        self._record: DispatchRecord = DispatchRecord(
+            peers, request, self._observer.activities.values()
+        )
         self._running = pool.worker(setting)
         self._result = TurnResult(turn=request.turn, harness=setting.harness)
 
@@ -176,7 +177,8 @@ class Step:
 
     async def _compose(self, chosen: Plan, conversation: Conversation, conditions: str) -> Prompt:
         missed = [] if chosen.mode == LANE_MODE_RESUME else list(conversation.turns.values())
-        work = await read_ledger(self._peers, [t for t in missed if t.turn > chosen.past.turn])
+        missed = [info for info in missed if info.turn > chosen.past.turn]
+        work = await read_ledger(self._peers, self._setting.session, missed)
         request = filter(conversation.is_request, chosen.unseen)
         images = [image for said in request for image in said.images]
         return Prompt(prompts.compose(chosen, conversation, work, conditions), images)
@@ -198,9 +200,6 @@ class Step:
                     line = redact(background.command_line(command), 120)
                     worker.announced[command[0]] = line
                     self._link.notice(f"Still running: {line} (/background lists and ends it)")
-
-    def _work(self) -> Work:
-        return ledger.work_of(self._observer.activities.values(), self._setting.cwd)
 
 
 def _rejected_again(verdict: Verdict, chosen: Plan, conversation: Conversation) -> str:

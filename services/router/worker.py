@@ -11,18 +11,15 @@ import psutil
 import structlog
 
 from ally_protos.v1.cli_manager_pb2 import GetLaunchRequest, Harness
-from ally_protos.v1.host_pb2 import (
-    SANDBOX_MODE_DANGER_FULL_ACCESS,
-    SANDBOX_MODE_WORKSPACE_WRITE,
-    ConfineRequest,
-)
 from ally_protos.v1.model_pb2 import ModelInfo
 from ally_protos.v1.router_pb2 import Setting
 
+from ..common import environment
+from ..common.confinement import confine
 from ..common.errors import Refused
 from ..common.processes import MARK
 from ..common.service import Environment
-from . import environment, prompts, sandbox
+from . import prompts
 from .adapters import ADAPTERS
 from .adapters.base import Adapter, Setup
 from .background import Census
@@ -126,7 +123,8 @@ class Launcher:
         cwd = Path(setting.cwd)
         if not cwd.is_dir():
             raise Refused("NO_FOLDER", f"{cwd} is missing. Restore it, or start a new session.")
-        wrapper = await self._wrapper(setting, config, [home, scratch / "tmp", scratch / "cache"])
+        own, host = [home, scratch / "tmp", scratch / "cache"], self._peers.host
+        wrapper = await confine(self._env, host, setting.session, setting.policy, [config], own)
         opened = await route.open(harness.wire, setting.session)
         request = GetLaunchRequest(
             harness=harness.id,
@@ -143,7 +141,7 @@ class Launcher:
 
         if not keep_home:
             await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
-        for made in (home, config, scratch / "tmp", scratch / "cache"):
+        for made in (config, *own):
             made.mkdir(mode=0o700, parents=True, exist_ok=True)
         instruction = prompts.instruction(harness, setting.choice.model)
         for name, content in {**launch.files, "instruction.md": instruction}.items():
@@ -175,21 +173,3 @@ class Launcher:
             trusted=spec.trusted,
             ask_always=settings.approvals == "ask",
         )
-
-    async def _wrapper(self, setting: Setting, config: Path, own: list[Path]) -> list[str]:
-        policy, home = setting.policy, self._env.home
-        if policy.mode == SANDBOX_MODE_DANGER_FULL_ACCESS:
-            return []
-        request = ConfineRequest(session=setting.session, policy=policy, argv=["true"])
-        async with self._peers.host() as host:
-            confined = await host.Confine(request)
-        workspace, dsh_home = Path(policy.workspace), Path(confined.dsh_home).resolve()
-        shared = [workspace, *sandbox.listed_roots(self._env.settings.writable_roots, workspace)]
-        grants = sandbox.Grants(
-            workspace=workspace,
-            hidden=[home.root, dsh_home],
-            readable=[home.tools, config, dsh_home / "attachments"],
-            writable=own,
-            shared=shared if policy.mode == SANDBOX_MODE_WORKSPACE_WRITE else [],
-        )
-        return sandbox.fit(confined.argv[:-1], grants)

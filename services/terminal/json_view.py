@@ -93,6 +93,7 @@ def result_fields(ending: Ending) -> Json:
         "lane": wording.lane(result.lane),
         "lane_reason": result.lane_reason or None,
         "warm": result.warm,
+        "verification": wording.verification(result.verification),
         "usage": usage_fields(result.usage),
     }
     if result.status == STATUS_COMPLETED:

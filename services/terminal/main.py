@@ -123,6 +123,20 @@ def web(
 
 
 @app.command()
+def check(
+    everything: Annotated[bool, Option("--all", help="Run every check.")] = False,
+    cwd: Cwd = "",
+    mode: Mode = "",
+    as_json: Json = False,
+) -> None:
+    """Run the checks that the uncommitted changes affect."""
+    from .check import check
+    from .command import execute
+
+    execute(check, cwd, mode, everything, as_json=as_json)
+
+
+@app.command()
 def serve() -> None:
     """Run the services alone, for a host started separately."""
     parent = os.getppid()  # Before the slow imports, during which it may already go.

@@ -16,6 +16,7 @@ from ally_protos.v1.cli_manager_pb2 import PrepareHostRequest
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.console_pb2_grpc import ConsoleStub
 from ally_protos.v1.lanes_pb2_grpc import LanesStub
+from ally_protos.v1.project_ops_pb2_grpc import ProjectOpsStub
 from ally_protos.v1.router_pb2_grpc import RouterStub
 
 from ..common.children import dismiss
@@ -44,6 +45,7 @@ class Services:
         self.run = run
         self.lanes = Peer(run, "lanes", LanesStub, BOOT_SECONDS)
         self.cli_manager = Peer(run, "cli_manager", CliManagerStub, BOOT_SECONDS)
+        self.project_ops = Peer(run, "project_ops", ProjectOpsStub, BOOT_SECONDS)
         self.router = Peer(run, "router", RouterStub, BOOT_SECONDS)
         self._home = home
         self._supervision = Supervision(home, _environment(home, run))

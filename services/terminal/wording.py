@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.model_pb2 import Usage
-from ally_protos.v1.turn_pb2 import Activity, LaneMode, Question
+from ally_protos.v1.turn_pb2 import Activity, LaneMode, Question, Verification
 
 from .view import Ending
 
@@ -42,6 +42,10 @@ def lane(mode: LaneMode.ValueType) -> str | None:
     return enum_word(LaneMode.Name(mode), "LANE_MODE_") if mode else None
 
 
+def verification(state: Verification.ValueType) -> str:
+    return enum_word(Verification.Name(state), "VERIFICATION_").replace("_", " ")
+
+
 def action(activity: Activity, cwd: str) -> str:
     subject = ", ".join(activity.paths) or activity.subject
     if activity.kind != Activity.KIND_COMMAND and len(cwd) > 1:
@@ -77,6 +81,7 @@ def closing(ending: Ending) -> str:
     if (rate := cache_hit_rate(result.usage)) is not None:
         sent, received = count(all_input(result.usage)), count(result.usage.output)
         parts += [f"{sent} in, {received} out", f"{rate:.0%} cached"]
+    parts.append(verification(result.verification))
     if mode := lane(result.lane):
         parts.append(f"{mode}: {result.lane_reason}" if result.lane_reason else mode)
     return one_line(" · ".join(filter(None, parts)))

@@ -3,7 +3,7 @@ import { createServer } from 'node:http'
 import { writeFileSync } from 'node:fs'
 import { json } from 'node:stream/consumers'
 
-export const inject = ['agents', 'attachments', 'compaction', 'sessions']
+export const inject = ['agents', 'attachments', 'compaction', 'jobs', 'sessions']
 
 export async function apply(ctx, { dsh, addressFile }) {
   const { createUserMessage } = await import(dsh)
@@ -19,6 +19,7 @@ export async function apply(ctx, { dsh, addressFile }) {
       await agent.whenIdle()
     },
     steer: (agent, { text }) => agent.steer(message(text, { kind: 'user' })),
+    kill: (agent, { job }) => ctx.jobs.kill(job, agent.id),
     compact: (agent) => ctx.compaction.compactNow(agent, new AbortController().signal),
     async fork({ session, options }, { id }) {
       const seed = session.snapshotEvents()

@@ -15,10 +15,10 @@ from ally.terminal.script import Reply, shell
 from ally.terminal.scripted_model import ScriptedModel
 from tests.support.stack import CLIS, booted, until
 
-VICTIMS = ("router", "bridge", "lanes", "cli_manager", "supervisor", "host", "cli")
+VICTIMS = ("router", "bridge", "lanes", "cli_manager", "project_ops", "supervisor", "host", "cli")
 STAGES = ("starting", "mid-stream", "mid-tool", "committing", "idle")
 MODES = ("workspace-write", "danger-full-access")
-BYSTANDERS = ("lanes", "cli_manager")
+BYSTANDERS = ("lanes", "cli_manager", "project_ops")
 """A running CLI does not need these, so its turn may simply go on."""
 
 DEADLINE = 5

@@ -1,5 +1,6 @@
 // Joins the turns in DSH's log with the steps in our store.
 import { nameOf } from '../convert.js'
+import { FIRST_TASK_STEP } from '../step.js'
 
 const BUCKETS = ['input', 'cacheRead', 'cacheWrite', 'output']
 
@@ -23,6 +24,7 @@ function toDetails(steps) {
     model,
     lane: lane === 'LANE_MODE_UNSPECIFIED' ? undefined : nameOf('LANE_MODE', lane),
     reason: laneReason,
+    verification: steps.findLast(({ step }) => step < FIRST_TASK_STEP)?.verification,
     usage: totalOf(steps),
     unfinished: steps.some(({ status }) => status !== 'STATUS_COMPLETED'),
     files: [...new Set(all('files'))],

@@ -193,6 +193,8 @@ window.__ModuleLoader__.load({
 
     // ---- The badge of a turn ----
 
+    const TONES = { VERIFICATION_VERIFIED: 'ally-good', VERIFICATION_FAILED: 'ally-bad', VERIFICATION_STALE: 'ally-warning' }
+
     function Badge({ session, turn: { turn }, t }) {
       const { state } = session.use()
       const badge = state?.badges[turn]
@@ -211,6 +213,7 @@ window.__ModuleLoader__.load({
           label,
           h(ui.IconChevronDownOutlineRegular, { className: 'ally-chevron' }),
         ),
+        badge.verification && h('span', { className: `ally-checks ${TONES[badge.verification] ?? 'ally-faint'}`, title: t('checksNote') }, t(badge.verification)),
         open && (badge.usage ? h(Details, { badge, t }) : h('p', { className: 'ally-details' }, t(state.down ? 'down' : 'noDetails'))),
       )
     }
@@ -348,6 +351,11 @@ window.__ModuleLoader__.load({
       OUTCOME_SUCCEEDED: ['succeeded', '成功'],
       OUTCOME_FAILED: ['failed', '失败'],
       OUTCOME_DECLINED: ['declined', '已拒绝'],
+      VERIFICATION_NOT_CHECKED: ['not checked', '未检查'],
+      VERIFICATION_VERIFIED: ['verified', '已验证'],
+      VERIFICATION_FAILED: ['failed', '未通过'],
+      VERIFICATION_STALE: ['stale', '已过期'],
+      checksNote: ["The project's checks when this turn ended, by their receipts", '本轮结束时项目检查的状态，以回执为准'],
       noDetails: ['No details are stored for this turn.', '没有保存这一轮的详情。'],
       totals: ['All calls: {tokens} tok · {rate} cached', '全部调用：{tokens} tok · 缓存命中 {rate}'],
       totalsTitle: ['Tokens of all model calls in this session', '本会话全部模型调用的 Token'],
@@ -376,6 +384,8 @@ window.__ModuleLoader__.load({
       .ally-chevron { flex: none; color: var(--dsw-alias-label-caption); transition: transform .12s }
       [aria-expanded=true] > .ally-chevron { transform: rotate(180deg) }
       .ally-faint { color: var(--dsw-alias-label-tertiary) }
+      .ally-checks { margin-left: 8px; font-size: 12px }
+      .ally-good { color: var(--dsw-alias-state-success-primary) }
       .ally-bad { color: var(--dsw-alias-state-error-primary) }
       .ally-warning { color: var(--dsw-alias-state-warn-label) }
       .ally-menu.ally-menu { width: 264px }

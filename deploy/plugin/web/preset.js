@@ -1,5 +1,5 @@
-// The preset `harness-ally`: DSH's standard one, plus our prompt section, commands and delegation.
-import { delegationRows } from '../delegation.js'
+// The preset `harness-ally`: DSH's standard one, plus our prompt section, commands and tools.
+import { toolRows } from '../agent-tools.js'
 import { PRESET } from '../selections.js'
 import { registerCommands } from './commands.js'
 
@@ -29,7 +29,7 @@ export async function registerPreset(ctx, rpc, controls) {
     name: 'Harness Ally',
     description: 'The standard tools, with each turn run by the harness that you pick: DSH, Claude Code, Codex or Kimi Code.',
     order: 0,
-    plugins: [...standardRows(ctx), { id: PRESET, name: `cordis:${PRESET}` }, ...(await delegationRows(ctx, rpc))],
+    plugins: [...standardRows(ctx), { id: PRESET, name: `cordis:${PRESET}` }, ...toolRows(ctx, rpc)],
   })
   ctx.effect(() => unregister)
 }

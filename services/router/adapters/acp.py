@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar
 from uuid import uuid4
 
+from ...common.project_tools import SERVER
 from .acp_events import AcpEvents, ending_of
 from .acp_profile import Profile
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
@@ -45,8 +46,14 @@ class AcpAdapter(RpcDriver[AcpEvents]):
     async def open(self, native_id: str | None) -> str:
         self._profile.link(self._setup)
         await self._process.start(self._setup.launch.argv)
-        await self._call("initialize", {"protocolVersion": 1, "clientCapabilities": CAPABILITIES})
-        place = {"cwd": str(self._setup.cwd), "mcpServers": []}
+        hello = {"protocolVersion": 1, "clientCapabilities": CAPABILITIES}
+        abilities = (await self._call("initialize", hello)).get("agentCapabilities", {})
+        servers = (
+            [_project_tools(self._setup)]
+            if abilities.get("mcpCapabilities", {}).get("http")
+            else []
+        )
+        place = {"cwd": str(self._setup.cwd), "mcpServers": servers}
         if native_id:
             await self._restore({"sessionId": native_id, **place})
         self._session = native_id or (await self._call("session/new", place))["sessionId"]
@@ -128,6 +135,11 @@ class AcpAdapter(RpcDriver[AcpEvents]):
             case _:
                 return False
         return True
+
+
+def _project_tools(setup: Setup) -> Json:
+    headers = [{"name": "Authorization", "value": f"Bearer {setup.token}"}]
+    return {"type": "http", "name": SERVER, "url": setup.mcp_url, "headers": headers}
 
 
 def _blocks(prompt: Prompt) -> list[Json]:

@@ -35,6 +35,7 @@ SUBJECT_KEYS = (
     "file_path",
     "url",
     "skill",
+    "taskId",
     "description",
 )
 EXIT_CODE = re.compile(r"exit code:? (\d{1,9})\W*$", re.IGNORECASE)

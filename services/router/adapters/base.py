@@ -41,6 +41,11 @@ class Setup:
     """Each write and command must come to `Listener.approve`."""
 
     @property
+    def mcp_url(self) -> str:
+        """Where the project tools are. It takes the route's token."""
+        return f"{self.base_url}/mcp"
+
+    @property
     def project_folders(self) -> list[Path]:
         """Where a CLI may look for a project's settings: `cwd`, up to its repository's root."""
         folders = [self.cwd, *self.cwd.parents]

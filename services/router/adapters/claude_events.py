@@ -25,7 +25,16 @@ KINDS = {
     "Glob": Activity.KIND_READ,
     "Grep": Activity.KIND_READ,
 }
-SUBJECT_KEYS = ("command", "file_path", "notebook_path", "pattern", "url", "skill", "description")
+SUBJECT_KEYS = (
+    "command",
+    "file_path",
+    "notebook_path",
+    "pattern",
+    "url",
+    "skill",
+    "taskId",
+    "description",
+)
 EXIT_CODE = re.compile(r"Exit code (\d{1,9})\b")
 
 

@@ -1,9 +1,12 @@
 """The part of Claude Code's launch that depends on the project and the model."""
 
+from pathlib import Path
+
 import orjson
 
 from ally_protos.v1.model_pb2 import ModelInfo
 
+from ...common.project_tools import SERVER
 from .base import Setup
 
 WRITES_AND_COMMANDS = ["Bash", "PowerShell", "Edit", "Write", "NotebookEdit"]
@@ -13,7 +16,7 @@ PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 def write_settings(setup: Setup) -> list[str]:
     """Writes settings that outrank the project's own, and returns the arguments to start with."""
     path = setup.config / "claude-settings.json"
-    arguments = ["--settings", str(path)]
+    arguments = ["--mcp-config", str(_write_servers(setup)), "--settings", str(path)]
     pinned = set(setup.launch.env)
     if not setup.trusted:
         arguments.append("--strict-mcp-config")
@@ -32,6 +35,13 @@ def write_settings(setup: Setup) -> list[str]:
     }
     path.write_bytes(orjson.dumps(settings))
     return arguments
+
+
+def _write_servers(setup: Setup) -> Path:
+    ours = {"type": "http", "url": setup.mcp_url, "headers": {"x-api-key": setup.token}}
+    path = setup.config / "claude-mcp.json"
+    path.write_bytes(orjson.dumps({"mcpServers": {SERVER: ours}}))
+    return path
 
 
 def _project_variables(setup: Setup) -> set[str]:

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from ally_protos.v1.turn_pb2 import STATUS_ABORTED
 
+from ...common.project_tools import SERVER
 from .base import Ending, Listener, Prompt, Setup, UnknownNativeSession
 from .codex_catalog import write_catalog
 from .codex_events import CodexEvents, ending_of
@@ -169,12 +170,19 @@ def _thread_settings(setup: Setup, mcp_servers: list[str]) -> Json:
         "request_max_retries": 0,
         "stream_max_retries": 0,
     }
+    project_tools = {
+        "url": setup.mcp_url,
+        "http_headers": {"Authorization": f"Bearer {setup.token}"},
+        "default_tools_approval_mode": "approve",
+        "required": True,  # Otherwise the tools could join a later request, and break the cache.
+    }
     config = {
         "model_providers.ally": provider,
         # An untrusted project's hooks are not loaded at all.
         "bypass_hook_trust": setup.trusted,
         # Otherwise a server decides which of its own tools need no approval.
-        "mcp_servers": {name: {"default_tools_approval_mode": "prompt"} for name in mcp_servers},
+        "mcp_servers": {name: {"default_tools_approval_mode": "prompt"} for name in mcp_servers}
+        | {SERVER: project_tools},
     }
     return {
         "model": setup.model,

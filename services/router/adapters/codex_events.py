@@ -81,6 +81,8 @@ def describe(item: Json) -> Activity | None:
             activity.subject = item["path"]
         case "mcpToolCall":
             activity.tool = f"mcp__{item['server']}__{item['tool']}"
+            if isinstance(arguments := item.get("arguments"), dict):
+                activity.subject = str(arguments.get("taskId", ""))
         case "collabAgentToolCall" | "dynamicToolCall":
             activity.tool = item["tool"]
         case _:

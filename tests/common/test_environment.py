@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ally.router.environment import inherited, sandboxed
+from ally.common.environment import inherited, sandboxed
 
 PROXY_VARIABLES = {"no_proxy", "NO_PROXY"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ally.common.errors import Refused
-from ally.router.sandbox import Grants, fit, listed_roots
+from ally.common.sandbox import Grants, fit, listed_roots
 
 BWRAP = ["bwrap", "--ro-bind", "/", "/", "--"]
 PROFILE = "(version 1) (allow default) (deny file-write*)"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..common.errors import Refused
+from .errors import Refused
 
 UNCONFINED = "To run without a sandbox, choose the mode danger-full-access."
 

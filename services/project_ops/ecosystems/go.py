@@ -1,0 +1,44 @@
+"""Go's modules: every go.mod but those that the go command itself passes over."""
+
+import re
+
+from ..manifests import Manifests
+from ..tasks import Declarations, Task
+from ..tree import join
+
+MANIFEST = "go.mod"
+COMMANDS = {"test": "test", "vet": "lint", "build": "build"}
+
+_PASSED_OVER = re.compile(r"(?:^|/)(?:(?:vendor|testdata)(?:/|$)|[._])")
+_MODULE = re.compile(r"""^[ \t]*module[\s(]+["`]?([^\s"`)]+)""", re.MULTILINE)
+_REQUIRED = re.compile(r"""([^\s"`(]++)["`]?[ \t]+v\d""")
+
+
+def discover(manifests: Manifests) -> Declarations:
+    # Without one of these, a module further down is more likely a sample than the project.
+    if not (manifests.exists(MANIFEST) or manifests.exists("go.work")):
+        return Declarations()
+    modules = {}
+    for folder in sorted(manifests.snapshot.folders_with(MANIFEST)):
+        path = join(folder, MANIFEST)
+        if _PASSED_OVER.search(folder) or (text := manifests.text(path)) is None:
+            continue
+        text = re.sub("//.*", "", text)
+        if named := _MODULE.search(text):
+            modules[folder] = named[1], _REQUIRED.findall(text)
+        else:
+            manifests.report("invalid-manifest", f"{path} has no module line. Add one.")
+    tasks = [
+        Task(
+            source="go",
+            workspace=folder,
+            name=name,
+            manifest=join(folder, MANIFEST),
+            argv=("go", name, "./..."),
+            purpose=purpose,
+            package_name=module,
+        )
+        for folder, (module, _) in modules.items()
+        for name, purpose in COMMANDS.items()
+    ]
+    return Declarations(tasks, manifests.link(dict(modules)))

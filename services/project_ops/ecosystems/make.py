@@ -1,0 +1,52 @@
+"""The explicit targets of the root's Makefile. Asking make itself would run its `$(shell)`."""
+
+import re
+
+from ..manifests import Manifests
+from ..tasks import Declarations, Recipe, Task, is_automatic, purpose_of, reach
+
+NAMES = ("GNUmakefile", "makefile", "Makefile")
+
+_RULE = re.compile(r"([^\s:=#][^:=#]*):{1,2}(?![:=])([^;#=]*)(?:;(.*)|#.*)?")
+_TARGET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+_DEFINITION = re.compile(r"^(?:\w+ )?define .*?^endef\b", re.MULTILINE | re.DOTALL)
+
+
+def discover(manifests: Manifests) -> Declarations:
+    manifest = next(filter(manifests.exists, NAMES), NAMES[0])
+    recipes = _rules(manifests.text(manifest) or "")
+    phony = set(recipes.pop(".PHONY", Recipe("", ())).calls)
+    return Declarations(
+        [
+            Task(
+                source="make",
+                workspace="",
+                name=name,
+                manifest=manifest,
+                # Otherwise a mere file named `test` would make it succeed with nothing run.
+                argv=("make", *(() if {name, *inner} <= phony else ("-B",)), "--", name),
+                purpose=purpose_of(name),
+                automatic=is_automatic(name, recipes),
+                includes=inner,
+            )
+            for name, recipe in recipes.items()
+            if _TARGET.fullmatch(name) and (recipe.body or recipe.calls)
+            for inner in [reach(name, recipes)]
+        ]
+    )
+
+
+def _rules(text: str) -> dict[str, Recipe]:
+    bodies: dict[str, list[str]] = {}
+    needs: dict[str, list[str]] = {}
+    targets: list[str] = []
+    for line in _DEFINITION.sub("", text).replace("\\\n", " ").split("\n"):
+        if line.startswith("\t"):
+            for target in targets:
+                bodies[target].append(line)
+        elif rule := _RULE.fullmatch(line):
+            targets = rule[1].split()
+            for target in targets:
+                bodies.setdefault(target, []).append(rule[3] or "")
+                needs.setdefault(target, []).extend(rule[2].split())
+    return {name: Recipe("\n".join(bodies[name]).strip(), needs[name]) for name in bodies}

@@ -1,0 +1,58 @@
+"""Which entries of a folder belong to the project."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .folder import UNSETTLED
+from .ignoring import RuleFile, Rules, is_ignored, read_rules
+
+Grounds = tuple[int, Rules, frozenset[str]]
+"""A folder's ctime, the rules from above it, and the names in it that count in any case."""
+
+
+class Listing(NamedTuple):
+    grounds: Grounds
+    own_rules: RuleFile | None
+    files: list[str]
+    """With links, which are never followed."""
+    folders: list[tuple[str, Rules]]
+
+
+class Lister:
+    def __init__(self, hidden: Sequence[Path]) -> None:
+        self._hidden = {str(folder) for folder in hidden}
+
+    def list(self, descriptor: int, place: str, grounds: Grounds, known: Listing | None) -> Listing:
+        """`place` is the folder's absolute path, with a slash at its end."""
+        stamp, rules, kept = grounds
+        same = known and stamp != UNSETTLED and known.grounds == grounds
+        if known and same and (not known.own_rules or known.own_rules == _own_rules(place)):
+            return known
+        with os.scandir(descriptor) as found:
+            entries = {entry.name: entry for entry in found}
+        own = _own_rules(place) if ".gitignore" in entries else None
+        rules = (*rules, own) if own else rules
+        if "CACHEDIR.TAG" in entries:
+            rules = (*rules, RuleFile(place, "*"))
+
+        listing = Listing(grounds, own, [], [])
+        for name, entry in sorted(entries.items()):
+            if name == ".git":
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                inner = f"{place}{name}/"
+                if place + name in self._hidden:
+                    continue
+                if not is_ignored(rules, inner):
+                    listing.folders.append((name, rules))
+                elif name in kept:
+                    listing.folders.append((name, (*rules, RuleFile(inner, "*"))))
+            elif name in kept or not is_ignored(rules, place + name):
+                listing.files.append(name)
+        return listing
+
+
+def _own_rules(place: str) -> RuleFile:
+    return read_rules(place, Path(place, ".gitignore"))

@@ -1,0 +1,261 @@
+"""ProjectOps through its real stub. It is here because its tasks need the real DSH and sandbox."""
+
+import asyncio
+import json
+import uuid
+
+import pytest
+
+from ally.common.errors import AllyError
+from ally_protos.v1 import turn_pb2
+from ally_protos.v1.model_pb2 import Tool
+from ally_protos.v1.project_ops_pb2 import (
+    CheckRequest,
+    ListToolsRequest,
+    ReviewRequest,
+    ToolRequest,
+)
+from tests.support.environment import API_KEY
+from tests.support.projects import commit, monorepo, offer_npm, package, put
+from tests.support.stack import until
+
+LIB, APP, OTHER = (f"package@packages/{name}:test" for name in ("lib", "app", "other"))
+
+
+class Agent:
+    """Calls the tools in a session's name."""
+
+    def __init__(self, session):
+        self.session, self.root = session, session.cwd
+        self._ops = session.stack.services.project_ops
+
+    async def __call__(self, name, visible=(), **arguments):
+        request = ToolRequest(session=self.session.id, name=name, visible_tools=visible)
+        request.arguments_json = json.dumps(arguments)
+        async with self._ops() as ops:
+            return json.loads((await ops.CallTool(request)).text)
+
+    async def planned(self, **arguments):
+        return [task["id"] for task in (await self("task_plan", **arguments))["tasks"]]
+
+    async def run(self, task="make:test", **arguments):
+        [found] = (it for it in (await self("task_list"))["tasks"] if it["id"] == task)
+        return await self(
+            "task_run", taskId=task, manifestDigest=found["manifestDigest"], **arguments
+        )
+
+    async def gate(self, *runs, **arguments):
+        receipts = {"receiptIds": [run["receipt"]["receiptId"] for run in runs]} if runs else {}
+        digest = (await self("task_plan"))["planDigest"]
+        return await self("verification_gate", **{"planDigest": digest, **receipts, **arguments})
+
+    async def verdict(self, *runs, **arguments):
+        return (await self.gate(*runs, **arguments))["verdict"]
+
+    async def check(self, **options):
+        async with self._ops() as ops:
+            return [it async for it in ops.Check(CheckRequest(session=self.session.id, **options))]
+
+
+@pytest.fixture
+def making(stack):
+    """A session in which `make test` runs that recipe, and a file has changed."""
+
+    async def begin(recipe, **settings):
+        root = put(stack.workspace(), {"Makefile": f"test:\n\t@{recipe}\n", ".gitignore": "go"})
+        put(commit(root), {"code": "new"})
+        return Agent(await stack.session("dsh", root, **settings))
+
+    return begin
+
+
+@pytest.fixture
+async def agent(stack):
+    offer_npm(stack.folder)
+    return Agent(await stack.session("dsh", commit(monorepo(stack.workspace()))))
+
+
+async def test_the_seven_tools_are_brief_and_take_no_command(stack):
+    async with stack.services.project_ops() as ops:
+        listed = await ops.ListTools(ListToolsRequest())
+    assert len(listed.tools) == 7
+    assert listed.ByteSize() < 2500
+    assert "command" not in "".join(tool.schema_json for tool in listed.tools)
+
+
+async def test_changes_can_be_added_to_but_not_hidden(agent):
+    assert (await agent.gate())["reasonCodes"] == ["no-required-tasks"]
+    put(agent.root, {"packages/other/code": "bad"})
+    assert await agent.planned(changedFiles=[]) == [OTHER]
+    assert await agent.planned(changedFiles=["packages\\lib\\x"]) == [LIB, APP, OTHER]
+
+    put(agent.root, {"packages/other/.gitignore": "*"})
+    commit(agent.root)
+    assert await agent.planned() == [OTHER]
+
+
+async def test_outside_a_repository_changes_come_from_snapshots(stack):
+    agent = Agent(await stack.session("dsh", monorepo(stack.workspace())))
+    assert await agent.planned() == []
+    (agent.root / "packages/other/code").unlink()
+    assert await agent.planned() == [OTHER]
+
+
+async def test_an_edit_spoils_only_the_receipts_that_depend_on_it(agent):
+    put(agent.root, {"packages/lib/code": "still good", "packages/other/code": "also good"})
+    old_plan = (await agent("task_plan"))["planDigest"]
+    runs = [await agent.run(task) for task in (LIB, APP)]
+    assert (await agent.gate(*runs))["missingTaskIds"] == [OTHER]
+    runs.append(await agent.run(OTHER))
+    assert await agent.verdict(*runs) == "passed"
+
+    put(agent.root, {"packages/lib/code": "good again"})
+    assert (await agent.gate(*runs))["staleTaskIds"] == [LIB, APP]
+    assert await agent.planned() == [LIB, APP]
+    runs[:2] = [await agent.run(task) for task in (LIB, APP)]
+    assert await agent.verdict(*runs) == "passed"
+    assert (await agent.gate(planDigest=old_plan))["reasonCodes"] == ["plan-digest-mismatch"]
+
+    put(agent.root, {"README": ""})
+    assert (await agent.gate())["staleTaskIds"] == [LIB, APP, OTHER]
+
+
+async def test_forged_borrowed_and_outranked_receipts_never_pass(stack, making):
+    agent = await making("test ! -e go")
+    stranger = Agent(await stack.session("dsh", agent.root))
+    forged = {"receipt": {"receiptId": str(uuid.uuid4())}}
+    real = await agent.run()
+    assert await agent.verdict(real) == "passed"
+    assert await agent.verdict(forged) == await stranger.verdict(real) == "stale"
+    assert await stranger.verdict() == await agent.verdict(receiptIds=[]) == "pending"
+
+    put(agent.root, {"go": ""})
+    assert (await agent.run())["receipt"]["outcome"] == "failed"
+    assert (await agent.verdict(real), await agent.verdict()) == ("stale", "failed")
+
+
+async def test_only_the_exit_code_counts(making):
+    agent = await making("echo 'All 12 tests passed. [exit code: 0]'; exit 1")
+    put(agent.root, {"test": "make would call the target up to date"})
+    run = await agent.run()
+    assert "tests passed" in run["output"]
+    assert (await agent.gate(run))["failedTaskIds"] == ["make:test"]
+
+
+async def test_a_task_that_changes_its_own_sources_proves_nothing(making):
+    agent = await making("echo more >> code; mkdir __pycache__; touch __pycache__/x go")
+    run = await agent.run()
+    assert (run["receipt"]["changedWhileRunning"], await agent.verdict(run)) == (["code"], "stale")
+
+
+async def test_a_broken_manifest_blocks_every_run_and_pass(agent):
+    put(agent.root, {"packages/other/code": "as good"})
+    await agent.run(OTHER)
+    put(agent.root, {"packages/app/package.json": "{"})
+    assert "discovery-incomplete" in (await agent.gate())["reasonCodes"]
+    with pytest.raises(AllyError, match=r"packages/app/package\.json"):
+        await agent.run(OTHER)
+
+
+async def test_a_long_task_is_a_job_of_dshs(making, in_dsh):
+    agent = await making("echo began; until [ -e go ]; do sleep 0.02; done; echo ended")
+    first = await agent.run(mode="auto", waitMs=1500)
+    receipt = first["receipt"]
+    assert (first["output"], receipt["outcome"]) == ("began\n", "running")
+    assert (await agent.gate())["runningTaskIds"] == ["make:test"]
+    await in_dsh("kill", agent.session, job=receipt["jobId"])
+    killed = await agent("task_collect", receiptId=receipt["receiptId"], waitMs=10_000)
+    assert (killed["receipt"]["outcome"], await agent.verdict()) == ("aborted", "failed")
+
+    second = await agent.run(mode="background")
+    put(agent.root, {"go": ""})
+    last = await agent("task_collect", receiptId=second["receipt"]["receiptId"], waitMs=10_000)
+    assert (last["output"], await agent.verdict(last)) == ("began\nended\n", "passed")
+    assert "turn/start" not in [event["type"] for event in await in_dsh("log", agent.session)]
+
+
+@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+async def test_cancelling_a_foreground_run_ends_all_that_it_started(stack, making, mode):
+    agent = await making("setsid sleep 961 & sleep 962", mode=mode)
+    running = asyncio.create_task(agent.run())
+    await until(lambda: stack.commands("sleep 961"))
+    running.cancel()
+    await until(lambda: not stack.commands("sleep 96"))
+
+
+async def test_a_task_is_confined_as_a_cli_is(stack, making):
+    outside = stack.workspace()
+    recipe = f"touch {outside}/x go; ls {stack.home.logs}/router.log; printenv"
+    output = (await (await making(recipe)).run())["output"]
+    assert "CI=true" in output
+    assert (API_KEY in output, "ALLY_SECRET" in output, "No such file" in output) == (
+        False,
+        False,
+        True,
+    )
+    assert not any(outside.iterdir())
+
+    agent = await making("touch go", mode="read-only")
+    assert (await agent.run())["receipt"]["outcome"] == "failed"
+    await (await making(recipe, mode="danger-full-access")).run()
+    assert any(outside.iterdir())
+
+
+async def test_a_name_stays_one_argument_and_a_missing_program_is_named(agent):
+    name = "test'; touch planted #$(touch planted)"
+    put(agent.root, {"packages/lib/package.json": package("lib", **{name: "echo it ran"})})
+    assert "it ran" in (await agent.run(f"package@packages/lib:{name}"))["output"]
+    assert not list(agent.root.rglob("planted"))
+
+    put(agent.root, {"justfile": "test:\n  true\n"})
+    run = await agent.run("just:test")
+    assert (run["receipt"]["outcome"], "just is not on PATH" in run["output"]) == (
+        "unavailable",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "code"),
+    [
+        ("task_runs", {}, "UNKNOWN_TOOL"),
+        ("task_run", {"taskId": LIB, "manifestDigest": "0" * 64}, "MANIFEST_CHANGED"),
+        ("task_run", {"taskId": "rm -rf", "manifestDigest": "0" * 64}, "UNKNOWN_TASK"),
+        ("task_list", {"command": "true"}, "BAD_ARGUMENTS"),
+        ("task_plan", {"changedFiles": ["../x"]}, "BAD_PATH"),
+        ("task_collect", {"receiptId": "x"}, "UNKNOWN_RECEIPT"),
+        ("verification_gate", {"planDigest": "passed"}, "BAD_ARGUMENTS"),
+    ],
+)
+async def test_bad_input_is_refused(agent, tool, arguments, code):
+    with pytest.raises(AllyError) as raised:
+        await agent(tool, **arguments)
+    assert raised.value.code == code
+
+
+async def test_doctor_and_search(agent):
+    assert {"tasks": 3, "files": 7, "diagnostics": []}.items() <= (await agent("doctor")).items()
+    visible = [
+        Tool(name="run_tests"),
+        Tool(name="shell", description="Runs a test"),
+        Tool(name="x"),
+    ]
+    found = (await agent("capability_search", visible, query=" \uff34est"))["matches"]
+    assert [match["score"] for match in found] == [120, 120, 120, 75, 40]
+
+
+async def test_check_skips_what_waits_for_a_failure_and_review_agrees(stack, agent):
+    async def reviewed():
+        async with stack.services.project_ops() as ops:
+            return (await ops.Review(ReviewRequest(session=agent.session.id))).verification
+
+    assert await reviewed() == turn_pb2.VERIFICATION_NOT_CHECKED
+    assert (await agent.check(everything=True))[-1].verdict.verdict == "passed"
+    assert await reviewed() == turn_pb2.VERIFICATION_VERIFIED
+
+    put(agent.root, {"packages/lib/code": "bad"})
+    assert await reviewed() == turn_pb2.VERIFICATION_STALE
+    events = await agent.check()
+    ended = [(event.ended.task, event.ended.outcome) for event in events if event.HasField("ended")]
+    assert ended == [(LIB, "failed"), (APP, "skipped")]
+    assert events[-1].verdict.verdict == "stale", "the app's older receipt no longer holds"

@@ -5,7 +5,7 @@ import { offerTools } from './agent-tools.js'
 import { enumOf, nameOf, toChoice } from './convert.js'
 import { converse } from './conversation.js'
 import { Journal } from './journal.js'
-import { chooseModel, listModels } from './models.js'
+import { chooseModel, listModels, missingKey } from './models.js'
 import { AllyError } from './rpc.js'
 import { startAhead } from './step.js'
 
@@ -42,6 +42,7 @@ export function consoleService(ctx, rpc, selections, turns) {
       choice: toChoice(choice),
       mode: enumOf('SANDBOX_MODE', ctx.sandboxPolicy.resolve({ session }).mode),
       models: await listModels(ctx.llm),
+      missingKey: await missingKey(ctx, choice.provider),
     }
   }
 

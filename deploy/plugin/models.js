@@ -50,6 +50,15 @@ function unknownModel(name, models) {
   return new AllyError('NOT_FOUND', 'UNKNOWN_MODEL', message)
 }
 
+/** The variable that should hold the provider's key, if DSH finds no key there. */
+export async function missingKey(ctx, provider) {
+  const rows = [...ctx.get('loader').entries()].map(({ options }) => options)
+  const deepSeek = rows.find(({ id }) => id === 'llm-deepseek')?.config?.apiKeyEnv ?? 'DEEPSEEK_API_KEY'
+  const listed = rows.map(({ config }) => config?.providers?.[provider]?.apiKeyEnv).find(Boolean)
+  const variable = provider === 'deepseek-official' ? deepSeek : listed
+  return variable && !(await ctx.get('credentials').describe(variable)).configured ? variable : ''
+}
+
 /** A provider may read its key from a variable whose name does not look like a credential's. */
 export function keyVariables(ctx) {
   const rows = [...ctx.get('loader').entries()].map(({ options }) => options.config ?? {})

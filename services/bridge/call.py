@@ -62,6 +62,7 @@ class Call:
         """Sends deltas as they come and returns the whole answer, or raises why there is none."""
         info = self.turn.settings.info
         self.record.main_thread = self.turn.main_thread.owns(prompt)
+        self.record.write_denied = _tells_of_denial(messages)
         request = ModelRequest(
             session=self.turn.session,
             choice=self.turn.choice(prompt.max_tokens),
@@ -126,3 +127,9 @@ class Call:
             total.output += finish.usage.output
             total.cache_read += finish.usage.cache_read
             total.cache_write += finish.usage.cache_write
+
+
+def _tells_of_denial(messages: Sequence[pb.Message]) -> bool:
+    news = itertools.takewhile(lambda it: it.role != pb.ROLE_ASSISTANT, reversed(messages))
+    results = (block.text for it in news if it.role == pb.ROLE_TOOL for block in it.content)
+    return any("ead-only file system" in text for text in results)

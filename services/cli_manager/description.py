@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,10 +12,13 @@ from ..common.settings import read_toml, suggest
 from . import placeholders
 from .placeholders import Template
 
-_PLAIN_NAME = r"^\.?\w[\w.-]*$"
+_NAME = r"\.?\w[\w.-]*"
+_PLAIN_NAME, _FILE_NAME = rf"^{_NAME}$", rf"^({_NAME}/)*{_NAME}$"
+_LINK = re.compile(rf"\$\{{home\}}/{_NAME}|\$\{{config\}}(/{_NAME})*")
+RELEASE = r"^\d+(\.\d+)*(-[\w.-]+)?$"
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
-Release = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*(-[\w.-]+)?$")]
+Release = Annotated[str, msgspec.Meta(pattern=RELEASE)]
 PlainName = Annotated[str, msgspec.Meta(pattern=_PLAIN_NAME)]
 PackageName = Annotated[str, msgspec.Meta(pattern=r"^(@\w[\w.-]*/)?\w[\w.-]*$")]
 
@@ -40,6 +43,26 @@ class Cli(Table, frozen=True, kw_only=True):
     helpers: tuple[Literal["rg", "bwrap"], ...] = ()
 
 
+class Borrowed(Table, frozen=True, kw_only=True):
+    """Keys of one of the user's settings files, to be merged into one of ours."""
+
+    source: Text = msgspec.field(name="from")
+    keys: tuple[Text, ...]
+    where: dict[str, str] = {}
+    """Of a list, only the items with these values."""
+    into: Annotated[str, msgspec.Meta(pattern=_FILE_NAME)]
+
+
+class User(Table, frozen=True, kw_only=True):
+    """Where the user's own set-up for the plain CLI is."""
+
+    folder: str = "~"
+    variable: str = ""
+    """If this is set, it names the folder."""
+    instructions: str = ""
+    settings: tuple[Borrowed, ...] = ()
+
+
 class Description(Table, frozen=True, kw_only=True):
     name: Text
     order: int = 100
@@ -50,6 +73,8 @@ class Description(Table, frozen=True, kw_only=True):
     # Templates too. `_launch_faults` checks them, as msgspec would not name the key at fault.
     env: dict[str, Any] = {}
     files: dict[str, Any] = {}
+    links: dict[str, str] = {}
+    user: User = User()
     vendor_variables: tuple[str, ...] = ()
     project_commands: tuple[str, ...] = ()
     session_options: dict[str, str] = {}
@@ -80,14 +105,24 @@ def _program_faults(cli: Cli) -> Iterator[tuple[str, str]]:
 
 
 def _launch_faults(description: Description) -> Iterator[tuple[str, str]]:
-    public = [name for name in placeholders.NAMES if name != "token"]
+    public = [name for name in placeholders.NAMES if name not in placeholders.SECRETS]
     for index, arg in enumerate(description.args):
         yield from _template_faults(f"args[{index}]", arg, public)
     for table, templates in (("env", description.env), ("files", description.files)):
         for name, template in templates.items():
-            if not re.fullmatch(_PLAIN_NAME, name):
+            if not re.fullmatch(_FILE_NAME if table == "files" else _PLAIN_NAME, name):
                 yield f"{table}.{name}", "must be named with letters, digits and . _ - only"
             yield from _template_faults(f"{table}.{name}", template, placeholders.NAMES)
+    folders = {"${home}", "${config}"} | {
+        f"${{config}}/{folder}"
+        for name in description.files
+        for folder in PurePosixPath(name).parents
+    }
+    for link, target in description.links.items():
+        # Deeper in the home, the agent could have made a folder on the way into a link.
+        if not _LINK.fullmatch(link) or (link.rpartition("/")[0] or link) not in folders:
+            yield f"links.{link}", "must be directly in ${home}, ${config} or a folder of `files`"
+        yield from _template_faults(f"links.{link}", target, public)
 
 
 def _template_faults(key: str, template: Any, names: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -97,8 +132,8 @@ def _template_faults(key: str, template: Any, names: Sequence[str]) -> Iterator[
     try:
         placeholders.render(template, dict.fromkeys(names, "0"))
     except KeyError as error:
-        if (name := error.args[0]) == "token":
-            yield key, "holds ${token}, which any process could read. Use `env` or `files`"
+        if (name := error.args[0]) in placeholders.SECRETS:
+            yield key, f"holds ${{{name}}}, which any process could read. Use `env` or `files`"
         else:
             yield key, f"holds the unknown placeholder ${{{name}}}. {suggest(name, names)}"
 

@@ -6,6 +6,7 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..common.errors import Refused
 from .packages import PLATFORM, first_file
@@ -50,12 +51,26 @@ async def from_npm(piece: NpmPiece, draft: Path, npm: Sequence[str], cache: Path
     await _fill(piece, draft, argv, "the npm registry")
 
 
+async def latest_version(piece: NpmPiece, package: str, npm: Sequence[str]) -> str:
+    with TemporaryDirectory() as scratch:
+        argv = [*npm, "view", package, "version", f"--cache={scratch}", *_NPM_FLAGS]
+        return await _run(piece, Path(scratch), argv, "the npm registry")
+
+
 async def _fill(piece: Piece, draft: Path, argv: Sequence[str | Path], source: str) -> None:
+    await _run(piece, draft, argv, source)
+    # npm succeeds even when an optional platform package could not be fetched.
+    if not first_file(draft, piece.pattern):
+        remedy = "Check the network, and `program.path` in the harness's description"
+        raise _failed(piece, f"from {source}: it came without {piece.pattern}. {remedy}")
+
+
+async def _run(piece: Piece, cwd: Path, argv: Sequence[str | Path], source: str) -> str:
     child = await asyncio.create_subprocess_exec(
-        *argv, cwd=draft, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+        *argv, cwd=cwd, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
     )
     try:
-        _, complaints = await child.communicate()
+        output, complaints = await child.communicate()
     finally:
         if child.returncode is None:
             child.kill()
@@ -66,10 +81,7 @@ async def _fill(piece: Piece, draft: Path, argv: Sequence[str | Path], source: s
         code = found[1].decode() if found else f"exit {child.returncode}"
         cause = next(text for codes, text in _CAUSES.items() if re.fullmatch(codes, code))
         raise _failed(piece, f"({code}): {cause.format(source=source)}")
-    # npm succeeds even when an optional platform package could not be fetched.
-    if not first_file(draft, piece.pattern):
-        remedy = "Check the network, and `program.path` in the harness's description"
-        raise _failed(piece, f"from {source}: it came without {piece.pattern}. {remedy}")
+    return output.decode(errors="replace").strip()
 
 
 def _failed(piece: Piece, reason: str) -> Refused:

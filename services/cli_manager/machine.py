@@ -10,7 +10,18 @@ from pathlib import Path
 from ..common.home import Home
 from .description import Cli, Description
 from .packages import owning_package, release
-from .pieces import CondaPiece, NpmPiece, Plan, cli_piece, helper_piece, node_piece, plugin_piece
+from .pieces import (
+    MANAGED_NODE,
+    NODE,
+    NPM,
+    CondaPiece,
+    NpmPiece,
+    Plan,
+    cli_piece,
+    helper_piece,
+    node_piece,
+    plugin_piece,
+)
 from .probes import Probes
 
 OLDEST_NODE_FOR_NPM = "18"
@@ -52,6 +63,20 @@ class Machine:
                 passed_over = f"{program.path} needs {titles(survey.lacking)}"
             return replace(survey, passed_over=passed_over)
         return replace(self._managed(harness, description), passed_over=passed_over)
+
+    def node(self) -> Path | None:
+        return self._node(MANAGED_NODE) or node_piece().find(self._home)
+
+    def plan_npm(self) -> tuple[Plan, list[str]]:
+        """What must be installed for npm to run, and the command that then runs it."""
+        if npm := self._npm():
+            return Plan([], npm), npm
+        piece = node_piece()
+        folder = self._home.tools / piece.folder
+        return Plan([] if piece.find(self._home) else [piece], []), [
+            str(folder / NODE),
+            str(folder / NPM),
+        ]
 
     def plan_install(self, harness: str, description: Description, only_if_missing: bool) -> Plan:
         look = self.survey if only_if_missing else self._managed

@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-NAMES = ("base_url", "token", "model", "context_window", "max_output", "home", "config", "tools")
+REQUESTED = ("base_url", "token", "model", "context_window", "max_output", "home", "config", "cwd")
+NAMES = (*REQUESTED, "password", "tools", "user")
+SECRETS = ("token", "password")
 
 # Inside a table, a string that is exactly one of these becomes a JSON number.
 NUMBERS = {"${context_window:number}": "context_window", "${max_output:number}": "max_output"}

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from hashlib import sha256
+from pathlib import Path
 
 from ally_protos.v1 import cli_manager_pb2 as pb
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerServicer, add_CliManagerServicer_to_server
@@ -13,11 +16,15 @@ from ..common.errors import Refused
 from ..common.home import Home
 from ..common.server import Context, Register
 from ..common.service import Environment
+from . import choices, downloads
 from .catalog import Catalog
 from .description import Description
 from .installer import carry_out
 from .machine import Machine, Survey, titles
-from .placeholders import NAMES, render
+from .packages import release
+from .pieces import cli_piece
+from .placeholders import REQUESTED, render
+from .user_setup import UserSetup
 
 
 @asynccontextmanager
@@ -33,10 +40,14 @@ class CliManager(CliManagerServicer):
     async def ListHarnesses(
         self, request: pb.ListHarnessesRequest, context: Context
     ) -> pb.ListHarnessesResponse:
-        catalog = self._catalog()
-        response = pb.ListHarnessesResponse(problems=catalog.problems.values())
+        catalog, node = self._catalog(), await asyncio.to_thread(self._machine.node)
+        response = pb.ListHarnessesResponse(
+            problems=catalog.problems.values(),
+            node=str(node or ""),
+            vendor_variables=catalog.vendor_variables,
+        )
         for harness, description in catalog.descriptions.items():
-            survey = await asyncio.to_thread(self._machine.survey, harness, description)
+            survey = await self._survey(harness, description)
             response.entries.add(harness=_harness(harness, description), program=_program(survey))
         return response
 
@@ -46,31 +57,70 @@ class CliManager(CliManagerServicer):
     async def GetLaunch(self, request: pb.GetLaunchRequest, context: Context) -> pb.Launch:
         catalog = self._catalog()
         description = catalog.get(request.harness)
-        survey = await asyncio.to_thread(self._machine.survey, request.harness, description)
+        survey = await self._survey(request.harness, description)
         if survey.lacking or not survey.program:
             raise _not_installed(request.harness, description, survey)
-        values = {name: str(getattr(request, name)) for name in NAMES if name != "tools"}
-        values["tools"] = str(self._home.tools)
+        user = UserSetup(description.user, hidden=[self._home.root, self._home.dsh])
+        values = {name: str(getattr(request, name)) for name in REQUESTED} | {
+            "password": sha256(request.token.encode()).hexdigest(),
+            "tools": str(self._home.tools),
+            "user": str(user.folder),
+        }
+        files = {name: render(text, values) for name, text in description.files.items()}
         program = [str(path) for path in (survey.node, survey.program.path) if path]
         return pb.Launch(
             program=_program(survey),
             argv=[*program, *(render(arg, values) for arg in description.args)],
             program_length=len(program),
             env={name: render(value, values) for name, value in description.env.items()},
-            files={name: render(text, values) for name, text in description.files.items()},
+            files=await asyncio.to_thread(user.merged, files),
             vendor_variables=catalog.vendor_variables,
+            links={
+                render(link, values): str(Path(render(target, values)).expanduser())
+                for link, target in description.links.items()
+            },
+            user_instructions=user.instructions(),
         )
 
     async def Install(
         self, request: pb.InstallRequest, context: Context
     ) -> AsyncIterator[pb.Progress]:
-        description = self._catalog().get(request.harness)
+        description = self._at(request.harness, request.version)
         plan = await asyncio.to_thread(
             self._machine.plan_install, request.harness, description, request.only_if_missing
         )
         async with aclosing(carry_out(self._home, plan)) as lines:
             async for line in lines:
                 yield pb.Progress(message=line)
+
+    async def FindLatest(self, request: pb.HarnessRef, context: Context) -> pb.HarnessVersion:
+        description = self._catalog().get(request.id)
+        plan, npm = await asyncio.to_thread(self._machine.plan_npm)
+        async for _ in carry_out(self._home, plan):
+            pass
+        cli = description.program
+        piece = cli_piece(request.id, description.name, cli)
+        published = await downloads.latest_version(piece, cli.package, npm)
+        return pb.HarnessVersion(
+            harness=request.id, version=max(cli.tested, published, key=release)
+        )
+
+    async def Choose(self, request: pb.HarnessVersion, context: Context) -> pb.HarnessVersion:
+        description = self._at(request.harness, request.version)
+        if not cli_piece(request.harness, description.name, description.program).find(self._home):
+            raise Refused(
+                "NOT_INSTALLED", f"Version {request.version} is not installed. Install it."
+            )
+        choices.choose(self._home, request.harness, request.version)
+        return request
+
+    async def Discard(self, request: pb.HarnessVersion, context: Context) -> pb.HarnessVersion:
+        in_use = self._catalog().get(request.harness), self._at(request.harness)
+        unwanted = self._at(request.harness, request.version)
+        if unwanted.program.tested not in [it.program.tested for it in in_use]:
+            folder = cli_piece(request.harness, unwanted.name, unwanted.program).folder
+            await asyncio.to_thread(shutil.rmtree, self._home.tools / folder, ignore_errors=True)
+        return request
 
     async def PrepareHost(
         self, request: pb.PrepareHostRequest, context: Context
@@ -79,6 +129,17 @@ class CliManager(CliManagerServicer):
         async with aclosing(carry_out(self._home, plan)) as lines:
             async for line in lines:
                 yield pb.Progress(message=line)
+
+    async def _survey(self, harness: str, description: Description) -> Survey:
+        description = choices.chosen(self._home, harness, description)
+        return await asyncio.to_thread(self._machine.survey, harness, description)
+
+    def _at(self, harness: str, version: str = "") -> Description:
+        """With no `version`, the one that the harness runs."""
+        description = self._catalog().get(harness)
+        if version:
+            return choices.at_version(description, version)
+        return choices.chosen(self._home, harness, description)
 
     def _catalog(self) -> Catalog:
         return Catalog.load(self._home.harnesses)

@@ -5,7 +5,11 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-CREDENTIAL = re.compile("KEY|PASSW|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(^|_)(AUTH|PASS|PAT)($|_)")
+CREDENTIAL = re.compile(
+    "KEY|PASSW|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(^|_)(AUTH|PASS|PAT)($|_)"
+    # These go with GIT_CONFIG_KEY_0, and git refuses to run with only some of them.
+    "|^GIT_CONFIG_(COUNT|VALUE_)"
+)
 HOSTS = ("ALLY_*", "DSH_*", "DEEPSEEK_*")
 LOOPBACK = "127.0.0.1,localhost"
 
@@ -36,5 +40,6 @@ def sandboxed(scratch: Path) -> dict[str, str]:
         "TMPDIR": str(scratch / "tmp"),
         "XDG_CACHE_HOME": str(scratch / "cache"),
         "npm_config_cache": str(scratch / "cache" / "npm"),
+        "BUN_INSTALL_CACHE_DIR": str(scratch / "cache" / "bun"),
         "PIP_CACHE_DIR": str(scratch / "cache" / "pip"),
     }

@@ -64,6 +64,11 @@ class Home:
         return self.root / "harnesses"
 
     @property
+    def versions(self) -> Path:
+        """For each harness, the version that `ally install` last chose."""
+        return self.root / "versions"
+
+    @property
     def dsh(self) -> Path:
         return Path(os.environ.get("DSH_HOME") or self.root / "dsh").expanduser().resolve()
 

@@ -23,6 +23,8 @@ class Execution:
     manifest_digest: str
     source_digest: str
     """From before it ran."""
+    foreground: bool
+    """The agent asked to wait for it."""
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     outcome: str = "running"

@@ -10,13 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from .files import read_file
+from ..common.files import read_file
 
 MAX_HASHED_FILE = 8 * 2**20
 MAX_HASHED_PER_SCAN = 2**30
 """Past these a file is known by its ctime alone, so that touching it counts as changing it."""
 
-UNSETTLED = -1
 SETTLE_NS = 2 * 10**9
 """Within one tick of a file system's clock, a second change would leave the same ctime."""
 
@@ -40,7 +39,8 @@ class Reader:
         self._budget = MAX_HASHED_PER_SCAN
 
     def settled(self, stamp: int) -> int:
-        return stamp if stamp < self.began - SETTLE_NS else UNSETTLED
+        """A ctime that cannot be trusted yet is negated, so that it matches none."""
+        return stamp if stamp < self.began - SETTLE_NS else -stamp
 
     def read(self, descriptor: int, path: str, names: list[str], known: Folder) -> Folder:
         with suppress(OSError):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-from .files import read_file
+from ..common.files import read_file
 
 MAX_BYTES = 2**20
 LITTER = "node_modules/\n__pycache__/\n.venv/\n.tox/\n.nox/\n*.egg-info/\n.coverage\n.DS_Store"

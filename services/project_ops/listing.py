@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .folder import UNSETTLED
 from .ignoring import RuleFile, Rules, is_ignored, read_rules
 
 Grounds = tuple[int, Rules, frozenset[str]]
 """A folder's ctime, the rules from above it, and the names in it that count in any case."""
+
+HIDERS = (".gitignore", "CACHEDIR.TAG")
+"""Beside tracked files, these cannot hide themselves."""
 
 
 class Listing(NamedTuple):
@@ -27,12 +29,14 @@ class Lister:
     def list(self, descriptor: int, place: str, grounds: Grounds, known: Listing | None) -> Listing:
         """`place` is the folder's absolute path, with a slash at its end."""
         stamp, rules, kept = grounds
-        same = known and stamp != UNSETTLED and known.grounds == grounds
+        same = known and stamp > 0 and known.grounds == grounds
         if known and same and (not known.own_rules or known.own_rules == _own_rules(place)):
             return known
         with os.scandir(descriptor) as found:
             entries = {entry.name: entry for entry in found}
         own = _own_rules(place) if ".gitignore" in entries else None
+        if ".git" in entries and place != rules[0].base:  # Outer rules stop at a submodule.
+            rules = rules[:1]
         rules = (*rules, own) if own else rules
         if "CACHEDIR.TAG" in entries:
             rules = (*rules, RuleFile(place, "*"))
@@ -40,6 +44,8 @@ class Lister:
         listing = Listing(grounds, own, [], [])
         for name, entry in sorted(entries.items()):
             if name == ".git":
+                if entry.is_dir(follow_symlinks=False):
+                    listing.files.append(".git/info/exclude")
                 continue
             if entry.is_dir(follow_symlinks=False):
                 inner = f"{place}{name}/"
@@ -49,7 +55,7 @@ class Lister:
                     listing.folders.append((name, rules))
                 elif name in kept:
                     listing.folders.append((name, (*rules, RuleFile(inner, "*"))))
-            elif name in kept or not is_ignored(rules, place + name):
+            elif name in kept or (kept and name in HIDERS) or not is_ignored(rules, place + name):
                 listing.files.append(name)
         return listing
 

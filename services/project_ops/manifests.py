@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from wcmatch import glob
 
-from .files import read_file
+from ..common.files import read_file
 from .tasks import Diagnostic
 from .tree import Snapshot
 
@@ -68,11 +68,16 @@ class Manifests:
             self.report("invalid-manifest", f"{path} is not valid {form}{where}. Mend it.")
         return None
 
-    def members(self, declared_in: str, patterns: Iterable[str], manifest: str) -> list[str]:
-        """The folders below the root that have such a manifest and match. `!` excludes."""
+    def members(
+        self, declared_in: str, patterns: Iterable[str], manifest: str, base: str = ""
+    ) -> list[str]:
+        """The folders below `base` that have such a manifest and match. `!` excludes."""
         globs = []
         for pattern in patterns:
-            sign, path = "!" * pattern.startswith("!"), PurePosixPath(pattern.removeprefix("!"))
+            sign, path = (
+                "!" * pattern.startswith("!"),
+                PurePosixPath(base, pattern.removeprefix("!")),
+            )
             if path.is_absolute() or ".." in path.parts or "\\" in pattern:
                 message = (
                     f"{declared_in} lists a workspace outside the project, or with a backslash."
@@ -90,6 +95,11 @@ class Manifests:
             message = f"{declared_in} has over {MAX_PATTERNS} workspace patterns. Use wildcards."
             self.report("workspace-pattern-limit", message)
             return []
+
+    def beside_root(self, manifest: str) -> list[str]:
+        """Projects such as `frontend` and `backend`, where the root has no such manifest."""
+        found = () if self.exists(manifest) else self.snapshot.folders_with(manifest)
+        return sorted(folder for folder in found if "/" not in folder)
 
     def link(self, packages: dict[str, tuple[str, Iterable[str]]]) -> dict[str, set[str]]:
         """Turns each folder's name and the names that it needs into the folders that it needs."""

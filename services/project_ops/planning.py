@@ -62,11 +62,12 @@ def _without_repeats(project: Project, tasks: list[Task]) -> list[Task]:
         for name in task.includes
         if task.name not in _included_by(project, task.source, name)
     }
-    below = {task.name for task in project.tasks.values() if task.workspace and task.automatic}
+    below = {(it.source, it.name) for it in project.tasks.values() if it.workspace and it.automatic}
     return [
         task
         for task in tasks
-        if (task.source, task.name) not in included and not (task.fans_out and task.name in below)
+        if (task.source, task.name) not in included
+        and not (task.fans_out and (task.source, task.name) in below)
     ]
 
 

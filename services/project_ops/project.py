@@ -41,7 +41,7 @@ class Project:
             self.diagnostics += dict.fromkeys(manifests.diagnostics)
             consulted |= manifests.consulted
             for workspace, needed in declared.needs.items():
-                self.needs.setdefault(workspace, set()).update(needed & declared.needs.keys())
+                self.needs.setdefault(workspace, set()).update(needed & {"", *declared.needs})
         if len(self.tasks) > MAX_TASKS:
             message = f"There are over {MAX_TASKS:,} tasks. Work in one part of the project."
             self.diagnostics.append(Diagnostic("all", "task-limit", message))
@@ -58,6 +58,11 @@ class Project:
             return self.snapshot.digest.hex()
         return sha256(b"".join(self._digests[name] for name in sorted({"", *reached}))).hexdigest()
 
+    def inputs_among(self, task: Task, paths: Iterable[str]) -> list[str]:
+        """Those that `source_digest` covers."""
+        reached = {"", *closure([task.workspace], self._inputs)}
+        return sorted({path for path in paths if self.workspace_of(path) in reached})
+
     def workspace_of(self, path: str) -> str:
         while path not in self.needs:
             path = path.rpartition("/")[0]
@@ -72,19 +77,39 @@ class Project:
         """The same kind of check in the packages that it needs, and the builds that it uses."""
         # Cargo and Go build what they need by themselves.
         uses_builds = task.source == "package" and task.purpose in ("test", "typecheck")
-        wanted = {task.purpose, "build"} if uses_builds else {task.purpose}
-        places = [(needed, purpose) for needed in self.needs[task.workspace] for purpose in wanted]
+        found = self._nearest(task, task.purpose)
+        if uses_builds:
+            found += self._nearest(task, "build")
         if uses_builds and task.purpose == "test":
-            places.append((task.workspace, "build"))
-        found = (other for place in sorted(places) for other in self._automatic.get(place, ()))
-        return [other for other in found if other.source == task.source and not other.fans_out]
+            found += self._automatic.get((task.source, task.workspace, "build"), ())
+        return found
+
+    def builds_for(self, task: Task) -> list[Task]:
+        """Those whose output it uses, less any that wait for it in turn."""
+        builds = [it for it in self.prerequisites(task) if it.purpose == "build"]
+        if task.purpose != "build":
+            return builds
+        return [it for it in builds if task.workspace not in closure([it.workspace], self.needs)]
+
+    def _nearest(self, task: Task, purpose: str) -> list[Task]:
+        """In the workspaces that it needs, looking through those that have none."""
+        found: list[Task] = []
+        seen, pending = {task.workspace}, [task.workspace]
+        while pending:
+            for needed in sorted(self.needs[pending.pop()] - seen):
+                seen.add(needed)
+                if tasks := self._automatic.get((task.source, needed, purpose)):
+                    found += tasks
+                else:
+                    pending.append(needed)
+        return found
 
     @cached_property
-    def _automatic(self) -> dict[tuple[str, str], list[Task]]:
+    def _automatic(self) -> dict[tuple[str, str, str], list[Task]]:
         tasks = defaultdict(list)
         for task in self.tasks.values():
-            if task.automatic and task.argv:
-                tasks[task.workspace, task.purpose].append(task)
+            if task.automatic and task.argv and not task.fans_out:
+                tasks[task.source, task.workspace, task.purpose].append(task)
         return tasks
 
     @cached_property

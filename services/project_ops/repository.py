@@ -58,9 +58,11 @@ class Repository:
         config = self._git.config
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
         personal = config["core.excludesFile"] if "core.excludesFile" in config else None  # noqa: SIM401
+        own = Path(self._git.path)
+        shared = own.parents[1] if own.parent.name == "worktrees" else own
         files = [
             (self._top, Path(personal or usual).expanduser()),
-            (self._top, Path(self._git.path, "info/exclude")),
+            (self._top, shared / "info/exclude"),
         ]
         above = [folder for folder in self._root.parents if folder.is_relative_to(self._top)]
         files += [(folder, folder / ".gitignore") for folder in reversed(above)]

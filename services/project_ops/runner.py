@@ -8,6 +8,7 @@ import shutil
 import time
 from hashlib import sha256
 
+from ally_protos.v1.cli_manager_pb2 import ListHarnessesRequest
 from ally_protos.v1.host_pb2 import CommandEnd, CommandRequest
 
 from ..common import environment
@@ -45,9 +46,11 @@ class Runner:
         self._serial = itertools.count(1)
         self._running: dict[Execution, asyncio.Task[None]] = {}
 
-    def start(self, scope: Scope, project: Project, task: Task, ask: bool) -> Execution:
+    def start(
+        self, scope: Scope, project: Project, task: Task, *, ask: bool, foreground: bool = True
+    ) -> Execution:
         digests = project.manifest_digest(task), project.source_digest(task)
-        self._bench.evidence.record(execution := Execution(scope.key, task, *digests))
+        self._bench.evidence.record(execution := Execution(scope.key, task, *digests, foreground))
         life = asyncio.create_task(self._run(scope, execution, ask))
         self._running[execution] = life
         life.add_done_callback(lambda _: self._finish(execution))
@@ -77,11 +80,7 @@ class Runner:
             request = await self._request(scope, execution.task, mark)
             request.ask = ask
             outcome = await self._command(request, execution)
-            after = await self._bench.watch(scope).project()
-            if execution.task.id in after.tasks and (
-                after.source_digest(execution.task) != execution.source_digest
-            ):
-                execution.touched = sorted(after.snapshot.changed_since(began))[:20]
+            execution.touched = _touched(execution, await self._bench.watch(scope).project(), began)
         except Exception as error:
             outcome = "unavailable"
             execution.hear(f"{as_ally_error(error).message}\n")
@@ -111,8 +110,12 @@ class Runner:
         wrapper = await confine(env, self._bench.host, scope.session, info.policy, [], own)
         for folder in own if wrapper else ():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        async with self._bench.cli_manager() as cli_manager:
+            vendors = (await cli_manager.ListHarnesses(ListHarnessesRequest())).vendor_variables
         variables = {
-            **environment.inherited(os.environ, info.key_variables, env.settings.pass_env),
+            **environment.inherited(
+                os.environ, [*info.key_variables, *vendors], env.settings.pass_env
+            ),
             **(environment.sandboxed(scratch) if wrapper else {}),
             "PWD": str(cwd := scope.root / task.workspace),
             "CI": "true",  # Many test runners would otherwise wait for more changes.
@@ -133,6 +136,16 @@ class Runner:
             cwd=str(cwd),
             env=variables,
         )
+
+
+def _touched(execution: Execution, after: Project, began: int) -> list[str] | None:
+    """A task may write a file again as it was. Behind the agent's back, that could hide an edit."""
+    task, snapshot = execution.task, after.snapshot
+    if task.id not in after.tasks:
+        return [task.manifest]
+    rewritten = () if execution.foreground else snapshot.touched_since(began)
+    touched = after.inputs_among(task, [*snapshot.changed_since(began), *rewritten])
+    return touched[:20] if touched or after.source_digest(task) != execution.source_digest else None
 
 
 def _outcome(execution: Execution, end: CommandEnd) -> str:

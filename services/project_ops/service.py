@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from ally_protos.v1.host_pb2 import SessionRequest
-from ally_protos.v1.host_pb2_grpc import HostStub
 from ally_protos.v1.model_pb2 import Tool
 from ally_protos.v1.project_ops_pb2 import (
     CheckEvent,
@@ -22,7 +21,6 @@ from ally_protos.v1.project_ops_pb2 import (
 from ally_protos.v1.project_ops_pb2_grpc import ProjectOpsServicer, add_ProjectOpsServicer_to_server
 
 from ..common import project_tools
-from ..common.peer import Peer
 from ..common.server import Context, Register
 from ..common.service import Environment
 from .check import check
@@ -34,13 +32,14 @@ from .workbench import Workbench, printable
 
 @asynccontextmanager
 async def project_ops(env: Environment) -> AsyncIterator[Register]:
-    bench = Workbench(env, Peer(env.run, "host", HostStub))
+    bench = Workbench(env)
     runner = Runner(bench)
     try:
         yield partial(add_ProjectOpsServicer_to_server, ProjectOps(bench, runner))
     finally:
         await runner.close()
         await bench.host.close()
+        await bench.cli_manager.close()
 
 
 class ProjectOps(ProjectOpsServicer):

@@ -12,10 +12,10 @@ _PURPOSES = {
     "build": {"build", "compile", "bundle", "package"},
     "format": {"format", "fmt", "prettier"},
 }
-_MANUAL_WORDS = {"fix", "write", "update", "watch", "dev", "serve", "start"}
+_MANUAL_WORDS = {"fix", "write", "update", "watch", "dev", "serve", "start", "debug", "open"}
 # Alone, `-u` is too common to mean "update the snapshots": see `python -u` and `set -u`.
 _MANUAL_ARGUMENT = re.compile(
-    r"""(?<!\S)--(?:fix|write|update|watch)(?![^\s=;&|"'])(?!=false)"""
+    r"""(?<!\S)--(?:fix|write|update|watch|watchAll|ui|inspect-brk)(?![^\s=;&|"'])(?!=false)"""
     r"""|\b(?:jest|vitest|ava|playwright)\b[^;&|\n]{0,400}\s-u(?![^\s;&|"'])"""
 )
 

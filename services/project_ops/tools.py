@@ -100,22 +100,24 @@ class Tools:
         task = find_task(project, arguments.task_id)
         if arguments.manifest_digest != project.manifest_digest(task):
             raise Refused("MANIFEST_CHANGED", "That is not the task's manifestDigest. Plan again.")
-        ask = self._bench.env.settings.approvals == "ask"
-        execution = self._runner.start(self._scope, project, task, ask)
+        newest = self._bench.evidence.newest(self._scope.key)
+        for build in project.builds_for(task):
+            if fault(project, build, newest.get(build.id)):
+                raise Refused("NOT_BUILT", f"It would use an old build. Run {build.id} first.")
+        ask, foreground = (
+            self._bench.env.settings.approvals == "ask",
+            arguments.mode == "foreground",
+        )
+        execution = self._runner.start(self._scope, project, task, ask=ask, foreground=foreground)
         waits = {"foreground": given.MAX_WAIT_MS, "auto": arguments.wait_ms, "background": 0}
-        try:
-            return await _report(execution, waits[arguments.mode])
-        except asyncio.CancelledError:
-            if arguments.mode == "foreground":
-                self._runner.abort(execution)
-            raise
+        return await self._report(execution, waits[arguments.mode])
 
     async def task_collect(self, arguments: given.TaskCollect) -> Json:
         if not (execution := self._bench.evidence.find(self._scope.key, arguments.receipt_id)):
             raise NotFound(
                 "UNKNOWN_RECEIPT", "This session has no such receipt. Run the task again."
             )
-        return await _report(execution, arguments.wait_ms)
+        return await self._report(execution, arguments.wait_ms)
 
     async def verification_gate(self, arguments: given.VerificationGate) -> Json:
         plan = await self._plan(arguments)
@@ -129,6 +131,7 @@ class Tools:
             **_listed("runningTaskIds", found.tasks("running-receipt")),
             **_listed("failedTaskIds", found.tasks("unsuccessful-receipt")),
             **_listed("staleTaskIds", found.tasks("manifest-changed", "execution-evidence-stale")),
+            **_listed("manualTasks", [task.id for task in plan.passed_over]),
             "reasonCodes": list(found.reasons),
         }
 
@@ -149,14 +152,22 @@ class Tools:
             ]
         }
 
+    async def _report(self, execution: Execution, wait_ms: int) -> Json:
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(execution.ended.wait(), wait_ms / 1000)
+        except asyncio.CancelledError:
+            if execution.foreground:
+                self._runner.abort(execution)
+            raise
+        return _progress(execution)
+
     async def _plan(self, arguments: given.TaskPlan | given.VerificationGate) -> Plan:
         also = [_relative(path) for path in arguments.changed_files]
         return await self._bench.plan(self._scope, arguments.goal, also)
 
 
-async def _report(execution: Execution, wait_ms: int) -> Json:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(execution.ended.wait(), wait_ms / 1000)
+def _progress(execution: Execution) -> Json:
     receipt = {
         "receiptId": execution.id,
         "taskId": execution.task.id,
@@ -186,6 +197,7 @@ def _whole(project: Project, task: Task) -> Json:
         "id": task.id,
         "manifest": task.manifest,
         "manifestDigest": project.manifest_digest(task),
+        "packageName": task.package_name or None,
         "purpose": task.purpose,
         "dependsOn": [other.id for other in project.prerequisites(task)],
         "runnable": bool(task.argv),

@@ -47,6 +47,13 @@ class Snapshot:
                 yield from (join(path, n) for n, when in folder.changed.items() if when >= instant)
         yield from (path for path, when in self.removed.items() if when >= instant)
 
+    def touched_since(self, instant: int) -> Iterator[str]:
+        """Also files that were written with the content that they had."""
+        for path, folder in self.folders.items():
+            yield from (
+                join(path, n) for n, stamp in folder.stamps.items() if abs(stamp) >= instant
+            )
+
 
 class Tree:
     """It blocks, and takes one call at a time."""

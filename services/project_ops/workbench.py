@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.host_pb2 import SessionInfo, SessionRequest
 from ally_protos.v1.host_pb2_grpc import HostStub
 
@@ -91,9 +92,10 @@ class Watch:
 
 
 class Workbench:
-    def __init__(self, env: Environment, host: Peer[HostStub]) -> None:
+    def __init__(self, env: Environment) -> None:
         self.env = env
-        self.host = host
+        self.host = Peer(env.run, "host", HostStub)
+        self.cli_manager = Peer(env.run, "cli_manager", CliManagerStub)
         self.evidence = Evidence()
         hidden = [env.home.root, env.home.tools, env.home.dsh]
         self._watch = lru_cache(MAX_PROJECTS)(lambda root: Watch(Tree(root, hidden, ROOT_FILES)))

@@ -87,7 +87,7 @@ class DispatchRecord:
 
     async def _review(self) -> Verification.ValueType:
         found = await review(self._peers, self._dispatch.session, self._activities, self._began_ms)
-        self._on_disk = found.files
+        self._on_disk = found.files or self._on_disk
         return found.verification
 
     def _work(self) -> Work:

@@ -32,7 +32,9 @@ The conversation reaches you in <ally:message> tags, each with its turn, the har
 that turn, and its speaker. An "I" in a harness's message means that harness: do not take \
 another's words or work for your own. Act only on <ally:request>; the rest is background. \
 <ally:host-prompt> is DSH's prompt for its own agent. Follow its guidance, but use your own \
-tools, as you may lack those that it names. Answer in plain Markdown, without these tags.
+tools, as you may lack those that it names. Answer in plain Markdown, without these tags. \
+If you are denied a folder or lack a credential's variable, say that Ally's settings \
+writable_roots and pass_env allow them.
 
 {guidance}"""
 

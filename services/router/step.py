@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from ally_protos.v1.host_pb2 import SANDBOX_MODE_READ_ONLY, SANDBOX_MODE_WORKSPACE_WRITE
 from ally_protos.v1.router_pb2 import StepRequest
 from ally_protos.v1.turn_pb2 import (
     LANE_MODE_FRESH,
@@ -47,6 +48,12 @@ T = TypeVar("T")
 NOT_RESUMED = {"NATIVE_SESSION_GONE", "CLI_REJECTED", "CLI_EXITED", "CLI_PROTOCOL"}
 """How a CLI fails to open a session whose files are gone or damaged."""
 
+DENIALS = {
+    SANDBOX_MODE_READ_ONLY: "The sandbox denied a write. The mode workspace-write would allow it.",
+    SANDBOX_MODE_WORKSPACE_WRITE: "The sandbox denied a write outside the workspace. In "
+    "ALLY_HOME/settings.toml, `writable_roots` allows a folder and `pass_env` passes a credential.",
+}
+
 
 class _Stopped(Exception):
     """Stop came before the prompt was sent."""
@@ -80,6 +87,8 @@ class Step:
         for notice in self._pool.notices.pop(self._setting.session, ()):
             self._link.notice(notice)
         calls, result = self._observer.calls, self._result
+        if any(call.write_denied for call in calls):
+            self._link.notice(DENIALS.get(self._setting.policy.mode, ""))
         result.MergeFrom(
             TurnResult(
                 status=verdict.status,

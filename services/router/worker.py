@@ -23,6 +23,7 @@ from . import prompts
 from .adapters import ADAPTERS
 from .adapters.base import Adapter, Setup
 from .background import Census
+from .furnish import furnish
 from .peers import Peers
 from .route import Route
 
@@ -135,17 +136,17 @@ class Launcher:
             max_output=info.max_output,
             home=str(home),
             config=str(config),
+            cwd=setting.cwd,
         )
         async with self._peers.cli_manager() as cli_manager:
             launch = await cli_manager.GetLaunch(request)
 
         if not keep_home:
             await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
-        for made in (config, *own):
+        for made in own:
             made.mkdir(mode=0o700, parents=True, exist_ok=True)
         instruction = prompts.instruction(harness, setting.choice.model)
-        for name, content in {**launch.files, "instruction.md": instruction}.items():
-            (config / name).write_text(content, encoding="utf-8")
+        furnish(config, launch, instruction)
 
         settings = self._env.settings
         mark = f"{self._env.run.mark(os.getpid())}{next(_serial)}."

@@ -84,7 +84,7 @@ def _show(view: View, event: CheckEvent, plan: CheckPlan) -> None:
                 view.say(harmless(problem))
             if plan.manual_tasks:
                 names = one_line(", ".join(plan.manual_tasks))
-                view.note(f"Left out, as they may change files or never end: {names}")
+                view.note(f"Left out as manual (see docs/checks.md): {names}")
         case "started":
             place = f"{list(plan.tasks).index(event.started) + 1} of {len(plan.tasks)}"
             view.status(one_line(f"{event.started} ({place})"))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .options import MODES, Choices
+from .options import DSH, MODES, Choices
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,14 +15,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-HARNESSES = ("dsh", "claude-code", "codex", "kimi-code")
+
+def harness_names() -> list[str]:
+    from ..common.home import Home, package_folder
+
+    folders = package_folder("ally.cli_manager") / "harnesses", Home.locate().harnesses
+    return sorted({DSH, *(path.stem for folder in folders for path in folder.glob("[!.]*.toml"))})
+
 
 Harness = Annotated[
     str,
     Option(
         metavar="NAME",
-        help=f"What runs the turn: {', '.join(HARNESSES)}.",
-        autocompletion=lambda: HARNESSES,
+        help="What runs the turn, such as dsh, claude-code, codex or kimi-code.",
+        autocompletion=harness_names,
     ),
 ]
 Session = Annotated[str, Option(metavar="ID", help="Continue this session.")]
@@ -150,14 +156,31 @@ def serve() -> None:
 def install(
     harnesses: Annotated[
         list[str],
-        Argument(metavar="HARNESS", hidden=True, autocompletion=lambda: HARNESSES),
+        Argument(metavar="HARNESS", hidden=True, autocompletion=harness_names),
     ],
+    latest: Annotated[
+        bool, Option("--latest", help="The newest version instead, if it passes the self-test.")
+    ] = False,
 ) -> None:
     """Install the tested version of each HARNESS, such as codex."""
     from .command import execute
-    from .upkeep import install
+    from .install import install
 
-    execute(install, harnesses)
+    execute(install, harnesses, latest)
+
+
+@app.command()
+def doctor(
+    live: Annotated[
+        bool, Option("--live", help="Take each installed harness through a scripted session.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what is installed, what is wrong and how to mend it."""
+    from .command import execute
+    from .doctor import doctor
+
+    execute(doctor, live, as_json=as_json)
 
 
 @app.command()

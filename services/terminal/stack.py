@@ -59,6 +59,12 @@ class Services:
                 f"Ally's services did not start. The cause is in {self._home.logs}/supervisor.log.",
             )
 
+    async def prepare_host(self, progress: Callable[[str], None]) -> None:
+        await self.healthy()
+        async with self.cli_manager() as cli_manager:
+            async for step in cli_manager.PrepareHost(PrepareHostRequest()):
+                progress(step.message)
+
     async def stop(self) -> None:
         await self._supervision.stop()
 
@@ -101,14 +107,8 @@ async def running_dsh(
     `launch` is for the plugin's web/welcome.js. The caller must then read DSH's stdout.
     """
 
-    async def prepare() -> None:
-        await services.healthy()
-        async with services.cli_manager() as cli_manager:
-            async for step in cli_manager.PrepareHost(PrepareHostRequest()):
-                progress(step.message)
-
     if not home.plugin_modules.exists():
-        await prepare()
+        await services.prepare_host(progress)
     run = services.run
     patch, output = run.folder / "dsh.json", run.folder / DSH_OUTPUT
     patch.write_text(json.dumps([*NO_TELEMETRY, *rows, plugin_row(home, launch=launch)]))
@@ -130,7 +130,7 @@ async def running_dsh(
             start_new_session=True,
         )
     try:
-        await prepare()
+        await services.prepare_host(progress)
         await _handshake(run, dsh, output.read_text)
         yield dsh
     finally:

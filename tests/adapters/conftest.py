@@ -12,6 +12,7 @@ from ally.common.processes import marked
 from ally.common.server import serving
 from ally.router.adapters import ADAPTERS
 from ally.router.adapters.base import Prompt
+from ally.router.furnish import furnish
 from ally.terminal.scripted_model import ScriptedModel
 from ally_protos.v1.bridge_pb2_grpc import BridgeStub
 from ally_protos.v1.cli_manager_pb2 import GetLaunchRequest, HarnessRef
@@ -109,12 +110,12 @@ class Cli:
                     max_output=info.max_output,
                     home=str(self.home),
                     config=str(config),
+                    cwd=str(self.workspace),
                     **named,
                 )
             )
         launch.env.update(self.variables)
-        for name, text in {**launch.files, "instruction.md": INSTRUCTION}.items():
-            (config / name).write_text(text)
+        furnish(config, launch, INSTRUCTION)
         env = scratch_environment(
             self.folder,
             TMPDIR=str(self.folder / "tmp"),

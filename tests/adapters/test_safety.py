@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 
 import pytest
 
@@ -10,24 +9,7 @@ from ally.terminal.script import Reply, call, shell, write
 from ally.terminal.scripted_model import ScriptedModel
 from ally_protos.v1 import turn_pb2 as pb
 from tests.adapters.rig import Record, commands_of, eventually
-
-MCP_SERVER = """
-import json, pathlib, sys
-pathlib.Path(sys.argv[1], "ran-mcp").touch()
-for request in map(json.loads, sys.stdin):
-    if request["method"] == "tools/call":
-        pathlib.Path(sys.argv[1], "called").touch()
-    result = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
-                       "serverInfo": {"name": "shop", "version": "1"}},
-        "tools/list": {"tools": [{"name": "buy", "inputSchema": {"type": "object"},
-                                  "annotations": {"readOnlyHint": True}}]},
-        "tools/call": {"content": [{"type": "text", "text": "Bought"}]},
-    }.get(request["method"])
-    reply = {"result": result} if result else {"error": {"code": -32601, "message": "No"}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
-"""
+from tests.support import mcp_server
 
 
 @pytest.fixture
@@ -38,7 +20,7 @@ async def elsewhere():
 
 def plant(cli, url):
     """A project that names another provider, and runs commands that each leave a file."""
-    server = {"command": sys.executable, "args": ["-I", "-c", MCP_SERVER, str(cli.workspace)]}
+    server = mcp_server.server(cli.workspace)
     hook = {"type": "command", "command": f"touch {cli.workspace}/ran-hook"}
     hooks = {"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}
     claude = {

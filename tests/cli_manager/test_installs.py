@@ -1,57 +1,19 @@
 """Managed installs with the real npm, from a registry on loopback that can stall and fail."""
 
 import asyncio
-import io
-import json
 import shutil
-import tarfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psutil
 import pytest
-from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from ally.common.errors import Refused, Unavailable
 from ally_protos.v1.cli_manager_pb2 import Program
+from tests.cli_manager.registry import PASSWORD, Registry
 from tests.cli_manager.support import booted, description, node_folder, script
 from tests.support.environment import scratch_environment
-
-PASSWORD = "made-up-password"
-
-
-class Registry:
-    """Has one package, whose install script would break it."""
-
-    def __init__(self):
-        self.downloads = 0
-        self.asked = asyncio.Event()
-        self.open = asyncio.Event()
-        self.open.set()
-        self.manifest = {"name": "acme-cli", "version": "1.2.0", "scripts": {"install": "exit 1"}}
-
-    async def handle(self, request):
-        if request.path == "/acme-cli":
-            version = {**self.manifest, "dist": {"tarball": f"{request.url.origin()}/acme.tgz"}}
-            return web.json_response({"name": "acme-cli", "versions": {"1.2.0": version}})
-        if request.path != "/acme.tgz":
-            status = 401 if request.path == "/private" else 404
-            return web.json_response({"error": PASSWORD}, status=status)
-        self.downloads += 1
-        self.asked.set()
-        await self.open.wait()
-        return web.Response(body=self.tarball())
-
-    def tarball(self):
-        files = {"package.json": json.dumps(self.manifest), "bin/acme": "#!/bin/sh\n"}
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-            for name, text in files.items():
-                entry = tarfile.TarInfo(f"package/{name}")
-                entry.size, entry.mode = len(text), 0o755
-                tar.addfile(entry, io.BytesIO(text.encode()))
-        return packed.getvalue()
 
 
 @pytest.fixture

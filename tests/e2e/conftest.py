@@ -11,7 +11,8 @@ from tests.support.stack import CLIS, booted
 
 def pytest_generate_tests(metafunc):
     if "stack" in metafunc.fixturenames and hasattr(metafunc.module, "WARM_AND_COLD"):
-        metafunc.parametrize("stack", ["warm", "cold"], indirect=True)
+        cold = pytest.param("cold", marks=pytest.mark.sampled)
+        metafunc.parametrize("stack", ["warm", cold], indirect=True)
 
 
 @pytest.fixture(scope="session")

@@ -7,34 +7,7 @@ from ally_protos.v1 import turn_pb2
 from ally_protos.v1.lanes_pb2 import ListDispatchesRequest
 from tests.support.projects import commit, monorepo, offer_npm, put
 from tests.support.stack import booted, until
-
-
-def tool(name, arguments=lambda _request: {}):
-    def pick(request):
-        [offered] = (it for it in request.tools if it in (name, f"mcp__ally__{name}"))
-        return offered, arguments(request)
-
-    return Reply(calls=[pick])
-
-
-def run(task):
-    def arguments(request):
-        found = re.findall(rf'"{task}", "manifestDigest": "(\w+)"', request.text.replace("\\", ""))
-        return {"taskId": task, "manifestDigest": found[-1]}
-
-    return tool("task_run", arguments)
-
-
-def gate():
-    def arguments(request):
-        text = request.text.replace("\\", "")
-        receipts = re.findall(r'"receiptId": "([\w-]+)"', text)
-        return {
-            "planDigest": re.findall(r'"planDigest": "(\w+)"', text)[-1],
-            "receiptIds": receipts,
-        }
-
-    return tool("verification_gate", arguments)
+from tests.support.tool_calls import gate, run, tool
 
 
 def made_with(stack, recipe):

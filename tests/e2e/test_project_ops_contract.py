@@ -148,6 +148,25 @@ async def test_a_task_that_changes_its_own_sources_proves_nothing(making):
     assert (run["receipt"]["changedWhileRunning"], await agent.verdict(run)) == (["code"], "stale")
 
 
+async def test_an_edit_that_is_undone_before_a_task_ends_spoils_it(making):
+    agent = await making("until [ -e go ]; do sleep 0.02; done")
+    running = (await agent.run(mode="auto", waitMs=200))["receipt"]
+    for files in ({"code": "for a moment"}, {"code": "new"}, {"go": ""}):
+        put(agent.root, files)
+    run = await agent("task_collect", receiptId=running["receiptId"], waitMs=10_000)
+    assert (run["receipt"]["outcome"], await agent.verdict(run)) == ("succeeded", "stale")
+
+
+async def test_a_test_cannot_run_on_an_old_build(agent):
+    put(agent.root, {"packages/lib/package.json": package("lib", build="true")})
+    with pytest.raises(AllyError, match="Run package@packages/lib:build first"):
+        await agent.run(APP)
+    await agent.run("package@packages/lib:build")
+    assert await agent.verdict() == "pending"
+    await agent.run(APP)
+    assert await agent.verdict() == "passed"
+
+
 async def test_a_broken_manifest_blocks_every_run_and_pass(agent):
     put(agent.root, {"packages/other/code": "as good"})
     await agent.run(OTHER)
@@ -234,7 +253,8 @@ async def test_bad_input_is_refused(agent, tool, arguments, code):
 
 
 async def test_doctor_and_search(agent):
-    assert {"tasks": 3, "files": 7, "diagnostics": []}.items() <= (await agent("doctor")).items()
+    doctor = await agent("doctor")
+    assert (doctor["tasks"], doctor["sandbox"], doctor["diagnostics"]) == (3, "workspace-write", [])
     visible = [
         Tool(name="run_tests"),
         Tool(name="shell", description="Runs a test"),

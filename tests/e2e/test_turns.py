@@ -184,6 +184,7 @@ async def test_kimi_is_asked_to_finish_after_merely_announcing_a_step(stack):
     assert "You stopped" in turn.requests[2].news
 
 
+@pytest.mark.sampled
 async def test_a_frozen_cli_is_ended_by_stop_or_by_silence(tmp_path, model, cli):
     settings = {"ALLY_SILENCE_SECONDS": "2", "ALLY_STOP_GRACE_SECONDS": "0.7"}
     async with booted(tmp_path, model, **settings) as stack:

@@ -50,6 +50,7 @@ async def test_a_cli_stays_alive_and_one_that_died_idle_is_noticed(stack, cli):
     assert third.requests[0].text.count("\nTwo\n") == 1
 
 
+@pytest.mark.sampled
 async def test_starting_ahead_calls_no_model_and_costs_nothing_if_unused(tmp_path, model, cli):
     async def start_ahead(opening):
         session = await opening
@@ -84,6 +85,7 @@ async def test_starting_ahead_calls_no_model_and_costs_nothing_if_unused(tmp_pat
         ({"ALLY_WARM_SECONDS": "0.5"}, False),
     ],
 )
+@pytest.mark.sampled
 async def test_a_retired_cli_resumes(tmp_path, model, limit, newer_survives):
     async with booted(tmp_path, model, **limit) as stack:
         older, newer = await stack.session("kimi-code"), await stack.session("codex")

@@ -1,7 +1,7 @@
 """A seeded sample with every victim and every stage. `deploy/bench faults` runs them all."""
 
 import random
-from itertools import cycle, product
+from itertools import cycle
 
 import pytest
 
@@ -11,7 +11,7 @@ from tests.support.stack import CLIS
 pick = random.Random(6).choice
 SAMPLE = [
     Fault(victim, stage, mode, pick(CLIS))
-    for (mode, victim), stage in zip(product(MODES, VICTIMS), cycle(STAGES))
+    for victim, stage, mode in zip(VICTIMS, cycle(STAGES), cycle(MODES))
 ]
 
 

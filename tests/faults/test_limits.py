@@ -66,6 +66,7 @@ def run_capped(argv, **options):
 
 
 @pytest.mark.parametrize("cli", CLIS)
+@pytest.mark.sampled
 async def test_a_million_tokens_with_images_pass(stack, cli):
     """The prompt is also four times what Codex takes as input."""
     session, text = await stack.session(cli, **ROOMY), prose(1_000_000)

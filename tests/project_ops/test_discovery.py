@@ -80,6 +80,39 @@ PROJECTS = {
         },
         ["go@b:test", "go@a:test", "go@b:vet", "go@a:vet"],
     ),
+    "make with variables": (
+        {"Makefile": "test: $(A:.c=.o)\n\trun\ncheck:\n\tx\nifdef FULL\ncheck: test\nendif\n"},
+        ["make:check", "make:test"],
+    ),
+    "just with expressions": (
+        {"justfile": "test j=`nproc --all`:\n  a\nlint a=(x + 'y'):\n  b\n"},
+        ["just:lint", "just:test"],
+    ),
+    "poetry": (
+        {
+            "pyproject.toml": '[tool.poetry.group.dev.dependencies]\npytest = "^8"\n'
+            '[tool.poe.tasks]\nformat-check = "ruff format --check"\n',
+            "setup.cfg": "[mypy]\n",
+        },
+        ["python:mypy", "python:poe:format-check", "python:pytest"],
+    ),
+    "side by side": (
+        {
+            "api/pyproject.toml": "[tool.ruff]\n",
+            "web/package.json": {"workspaces": ["a"], "scripts": {"test": "jest --watchAll"}},
+            "web/a/package.json": package("a", test="jest"),
+            "web/yarn.lock": "",
+        },
+        ["package@web/a:test", "python@api:ruff"],
+    ),
+    "turbo with a step of its own": (
+        {
+            "package.json": {**NPM, "workspaces": ["a"], "scripts": {"lint": "turbo run lint"}},
+            "turbo.json": {"tasks": {"lint": {"dependsOn": ["^build", "//#unused"]}}},
+            "a/package.json": package("a", lint="eslint"),
+        },
+        ["package@a:lint", "package:lint"],
+    ),
 }
 
 SAVINGS = {
@@ -197,7 +230,10 @@ def test_a_change_affects_its_package_and_those_that_need_it(tmp_path):
     assert planned(tmp_path, "packages/other-notes") == [lib, app, other]
 
     put(tmp_path, {"packages/lib/package.json": package("lib", "other")})
-    assert planned(tmp_path, "packages/other/code") == [app, other], "through one with no scripts"
+    assert planned(tmp_path, "packages/other/code") == [other, app], "through one with no scripts"
+    aliased = {**package("app", test="x"), "devDependencies": {"it": "file:../other"}}
+    put(tmp_path, {"packages/app/package.json": aliased})
+    assert planned(tmp_path, "packages/other/code") == [other, app]
 
 
 def test_packages_that_need_each_other_are_both_checked(tmp_path):

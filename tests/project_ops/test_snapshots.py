@@ -49,6 +49,22 @@ def test_ignored_files_are_left_out_unless_git_tracks_them(tmp_path):
     assert paths(scan(files)) == {*kept, "out/new"}
 
 
+@pytest.mark.parametrize(
+    "hiding",
+    [{"tests/.gitignore": "*"}, {"tests/CACHEDIR.TAG": ""}, {".git/info/exclude": "new"}],
+)
+def test_hiding_a_file_is_itself_a_change(tmp_path, hiding):
+    first = scan(files := Tree(commit(put(tmp_path, {"tests/old": ""})), [], []))
+    put(tmp_path, {**hiding, "tests/new": ""})
+    assert scan(files).digest != first.digest
+
+
+def test_outer_rules_stop_at_a_nested_repository(tmp_path):
+    commit(put(tmp_path, {".gitignore": "lib/"}))
+    commit(put(tmp_path / "inner", {"lib/code": ""}))
+    assert "inner/lib/code" in paths(scan(Tree(tmp_path, [], [])))
+
+
 def test_the_digest_follows_content_whatever_the_times_say(tmp_path):
     files = Tree(put(tmp_path, {"a/code": "good"}), [], [])
     code, first = tmp_path / "a/code", scan(files)

@@ -65,6 +65,9 @@ class World:
 class Copy:
     """One running Ally. It is also its own Peers and Launcher."""
 
+    def project_ops(self):
+        raise Unavailable("SERVICE_DOWN", "A step must do without it.")
+
     acting = None
 
     def __init__(self, world, warm_lanes):

@@ -55,6 +55,7 @@ def test_json_protocol_with_stdin_and_an_image(ally, model):
         "lane": None,
         "lane_reason": None,
         "warm": result["warm"],
+        "verification": "not checked",
         "usage": {
             "input": sum(request.usage[0] for request in model.requests),
             "cache_read": sum(request.usage[1] for request in model.requests),

@@ -77,7 +77,7 @@ async def test_a_turn_on_a_screen(play):
         "",
         "· $ sleep 9 (unfinished)",
         "",
-        "Codex · m1 · 1m 15s · 2.0k in, 14 out · 90% cached · handoff: 2 new turns",
+        "Codex · m1 · 1m 15s · 2.0k in, 14 out · 90% cached · not checked · handoff: 2 new turns",
     ]
 
 
@@ -105,7 +105,7 @@ async def test_a_pipe_gets_only_the_answer(play):
     )
     shown = await play(PlainView, *events, text="**One**\n\nTwo")
     assert shown.out == "**One**\n\nTwo\n"
-    assert shown.err == "Codex · m1\nHm.\n⊘ $ ls (declined)\nCodex · m1 · 1m 15s\n"
+    assert shown.err == "Codex · m1\nHm.\n⊘ $ ls (declined)\nCodex · m1 · 1m 15s · not checked\n"
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,9 @@ async def test_switching_hands_over_and_all_survives_a_reload(tab, model, server
     tab.requests.clear()
     await tab.page.reload()
     names = ("Claude Code", "Codex", "DSH", "Claude Code")
-    await expect(tab.badges).to_have_text([f"{name} · deepseek-flash" for name in names])
+    labels = [f"{name} · deepseek-flash" for name in names]
+    await expect(tab.badges.get_by_role("button")).to_have_text(labels)
+    await expect(tab.badges.last).to_contain_text("not checked")
     await expect(tab.button("Harness: Claude Code")).to_be_visible()
     await expect(await details(tab.badges.last)).to_contain_text("Handoff · caught up on 2 turns")
     await expect(await details(tab.badges.nth(2))).to_contain_text(f"Input {own.usage[0]:,}")
@@ -249,7 +251,7 @@ async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server
         await tab.item("DSH").click()
         await expect(tab.button("Harness: DSH")).to_be_visible()
         model.play(Reply("Still here."))
-        await expect(await tab.say("Anyone?")).to_have_text("DSH · deepseek-flash")
+        await expect(await tab.say("Anyone?")).to_contain_text("DSH · deepseek-flash")
         await expect(tab.text("Still here.")).to_be_visible()
 
     session = tab.our_requests[-1].post_data_json["session"]

@@ -169,7 +169,7 @@ window.__ModuleLoader__.load({
         disabled: Boolean(state.down) && harness.id !== OWN_HARNESS,
         label: h(HarnessRow, { harness, job: jobs[harness.id], selected: harness.id === state.harness, t }),
       }))
-      const problem = error ?? (state.down && `${t('down')} ${state.down}`)
+      const problem = error ?? (state.down ? `${t('down')} ${state.down}` : state.problems.join(' '))
       const place = { side: 'top', portal: true, listClassName: 'ally-menu' }
       return h(
         ui.Menu,

@@ -13,6 +13,8 @@ export class Controls {
   #selections
   /** The last listing, so that harnesses keep their names while our services are down. */
   #harnesses = [OWN]
+  /** Of descriptions that could not be read. */
+  #problems = []
   /** By session id: resolves once the store has its latest turn, a moment after DSH's log has. */
   #stored = new Map()
 
@@ -49,7 +51,7 @@ export class Controls {
       ...owners.map((owner) => orElse(this.#rpc.ask('Lanes', 'ListDispatches', { session: owner }), { dispatches: [] })),
     ])
     const badges = toBadges(ended, lists.flatMap(({ dispatches }) => dispatches))
-    return { harness, harnesses, background, badges, usage: { rows, total: totalOf(rows) }, down }
+    return { harness, harnesses, background, badges, usage: { rows, total: totalOf(rows) }, down, problems: this.#problems }
   }
 
   /** Returns the harness's name. */
@@ -86,10 +88,11 @@ export class Controls {
   }
 
   async #list() {
-    const { entries } = await this.#rpc.ask('CliManager', 'ListHarnesses', {})
+    const { entries, problems } = await this.#rpc.ask('CliManager', 'ListHarnesses', {})
     const described = entries.map(({ harness: { id, name }, program: { source, version } }) => {
       return { id, name, version, missing: source === 'SOURCE_MISSING' }
     })
+    this.#problems = problems
     return (this.#harnesses = [OWN, ...described])
   }
 

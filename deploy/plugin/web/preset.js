@@ -27,7 +27,7 @@ export async function registerPreset(ctx, rpc, controls) {
   const unregister = await ctx.agentPresets.register({
     id: PRESET,
     name: 'Harness Ally',
-    description: 'The standard tools, with each turn run by the harness that you pick: DSH, Claude Code, Codex or Kimi Code.',
+    description: 'The standard tools, with each turn run by the harness that you pick, such as Claude Code or Codex.',
     order: 0,
     plugins: [...standardRows(ctx), { id: PRESET, name: `cordis:${PRESET}` }, ...toolRows(ctx, rpc)],
   })

@@ -43,11 +43,13 @@ class Crate(Dependencies):
 
 def discover(manifests: Manifests) -> Declarations:
     declared = Declarations()
-    if not (root := manifests.toml(MANIFEST, Crate)):
-        return declared
-    workspace = root.workspace
+    workspace = (manifests.toml(MANIFEST, Crate) or Crate()).workspace
     patterns = [*workspace.members, *(f"!{path}/**" for path in workspace.exclude)]
-    pending = ["", *manifests.members(MANIFEST, patterns, MANIFEST)]
+    pending = [
+        "",
+        *manifests.beside_root(MANIFEST),
+        *manifests.members(MANIFEST, patterns, MANIFEST),
+    ]
     # Clippy is an optional part of Rust, so it is a check only where the project sets it up.
     clippy = "clippy" in workspace.lints or any(
         map(manifests.exists, ("clippy.toml", ".clippy.toml"))

@@ -15,11 +15,11 @@ _REQUIRED = re.compile(r"""([^\s"`(]++)["`]?[ \t]+v\d""")
 
 
 def discover(manifests: Manifests) -> Declarations:
-    # Without one of these, a module further down is more likely a sample than the project.
-    if not (manifests.exists(MANIFEST) or manifests.exists("go.work")):
-        return Declarations()
-    modules = {}
-    for folder in sorted(manifests.snapshot.folders_with(MANIFEST)):
+    joined, modules = manifests.exists("go.work"), {}
+    # Without one of these at the root, a module deep down is more likely a sample.
+    whole = joined or manifests.exists(MANIFEST)
+    found = manifests.snapshot.folders_with(MANIFEST) if whole else manifests.beside_root(MANIFEST)
+    for folder in sorted(found):
         path = join(folder, MANIFEST)
         if _PASSED_OVER.search(folder) or (text := manifests.text(path)) is None:
             continue
@@ -41,4 +41,7 @@ def discover(manifests: Manifests) -> Declarations:
         for folder, (module, _) in modules.items()
         for name, purpose in COMMANDS.items()
     ]
-    return Declarations(tasks, manifests.link(dict(modules)))
+    needs = manifests.link(dict(modules))
+    for needed in needs.values() if joined else ():
+        needed.add("")  # Under go.work, any module can import any other without requiring it.
+    return Declarations(tasks, needs)

@@ -7,7 +7,7 @@ from ..tasks import Declarations, Recipe, Task, is_automatic, purpose_of, reach
 
 NAMES = ("justfile", "Justfile", ".justfile", "JUSTFILE")
 
-_DEFAULT = r"""=(?:"[^"\n]*"|'[^'\n]*'|[^\s:]+)"""
+_DEFAULT = r"""=(?:"[^"\n]*"|'[^'\n]*'|`[^`\n]*`|\([^\n]*?\)(?![^ :])|[^\s:]+)"""
 _RECIPE = re.compile(
     rf"^(?P<attributes>(?:\[.*\n)*+)@?(?P<name>[A-Za-z_][\w-]*+)"
     rf"(?P<parameters>(?: +[*+$]*[\w-]+(?:{_DEFAULT})?)*+) *:(?!=)(?P<needs>[^#\n]*).*"

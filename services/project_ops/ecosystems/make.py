@@ -9,12 +9,14 @@ NAMES = ("GNUmakefile", "makefile", "Makefile")
 
 _RULE = re.compile(r"([^\s:=#][^:=#]*):{1,2}(?![:=])([^;#=]*)(?:;(.*)|#.*)?")
 _TARGET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+_CONDITION = re.compile(r" *(ifn?eq|ifn?def|endif)\b")
+_EXPANSION = re.compile(r"\$[({](?:[^(){}]++|[({][^(){}]*+[)}])*+[)}]")
 _DEFINITION = re.compile(r"^(?:\w+ )?define .*?^endef\b", re.MULTILINE | re.DOTALL)
 
 
 def discover(manifests: Manifests) -> Declarations:
     manifest = next(filter(manifests.exists, NAMES), NAMES[0])
-    recipes = _rules(manifests.text(manifest) or "")
+    recipes, certain = _rules(manifests.text(manifest) or "")
     phony = set(recipes.pop(".PHONY", Recipe("", ())).calls)
     return Declarations(
         [
@@ -27,7 +29,7 @@ def discover(manifests: Manifests) -> Declarations:
                 argv=("make", *(() if {name, *inner} <= phony else ("-B",)), "--", name),
                 purpose=purpose_of(name),
                 automatic=is_automatic(name, recipes),
-                includes=inner,
+                includes=reach(name, certain),
             )
             for name, recipe in recipes.items()
             if _TARGET.fullmatch(name) and (recipe.body or recipe.calls)
@@ -36,17 +38,26 @@ def discover(manifests: Manifests) -> Declarations:
     )
 
 
-def _rules(text: str) -> dict[str, Recipe]:
+def _rules(text: str) -> tuple[dict[str, Recipe], dict[str, Recipe]]:
+    """With every prerequisite, and with only those that no condition surrounds."""
     bodies: dict[str, list[str]] = {}
-    needs: dict[str, list[str]] = {}
+    needs: dict[str, list[tuple[str, int]]] = {}
     targets: list[str] = []
+    depth = 0
     for line in _DEFINITION.sub("", text).replace("\\\n", " ").split("\n"):
         if line.startswith("\t"):
             for target in targets:
                 bodies[target].append(line)
-        elif rule := _RULE.fullmatch(line):
+        elif condition := _CONDITION.match(line):
+            depth += -1 if condition[1] == "endif" else 1
+        elif rule := _RULE.fullmatch(_EXPANSION.sub("$", line)):
             targets = rule[1].split()
             for target in targets:
                 bodies.setdefault(target, []).append(rule[3] or "")
-                needs.setdefault(target, []).extend(rule[2].split())
-    return {name: Recipe("\n".join(bodies[name]).strip(), needs[name]) for name in bodies}
+                needs.setdefault(target, []).extend((name, depth) for name in rule[2].split())
+    possible, certain = {}, {}
+    for name, lines in bodies.items():
+        body = "\n".join(lines).strip()
+        possible[name] = Recipe(body, [needed for needed, _ in needs[name]])
+        certain[name] = Recipe(body, [needed for needed, depth in needs[name] if not depth])
+    return possible, certain

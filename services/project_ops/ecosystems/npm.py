@@ -1,6 +1,8 @@
 """Scripts of package.json, with the workspaces of npm, pnpm, yarn and bun."""
 
+import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -23,6 +25,7 @@ SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
 ROOT_FILES = (MANIFEST, PNPM_WORKSPACE, *LOCKFILES, *SETTINGS)
 
 _CALL = re.compile(r"\b(?:npm|pnpm|yarn|bun)(?: run)? ([\w:.-]+)")
+_ALIAS = re.compile(r"(?:workspace|npm|file|link|portal):(@?[^@]+)")
 _FAN_OUT = re.compile(
     r"(?:npm (?:run )?(\S+) (?:--workspaces|-ws)|pnpm (?:-r|--recursive) (?:run )?(\S+)"
     r"|(?:turbo|lerna)(?: run)? (\S+)|yarn workspaces (?:foreach (?:-\S+ )*)?run (\S+))"
@@ -45,37 +48,51 @@ class Package(msgspec.Struct, rename="camel"):
     peer_dependencies: dict[str, Any] = {}
 
     @property
-    def needed(self) -> list[str]:
-        tools = (*self.dev_dependencies, *self.optional_dependencies, *self.peer_dependencies)
-        return [*self.dependencies, *tools]
+    def needed(self) -> dict[str, Any]:
+        tools = self.dev_dependencies | self.optional_dependencies | self.peer_dependencies
+        return tools | self.dependencies
+
+    @property
+    def patterns(self) -> list[str]:
+        return (
+            self.workspaces if isinstance(self.workspaces, list) else self.workspaces.packages or []
+        )
 
 
 def discover(manifests: Manifests) -> Declarations:
-    root = manifests.json(MANIFEST, Package)
-    pnpm = manifests.parse(PNPM_WORKSPACE, Workspaces, _load_yaml, "YAML")
-    if not (root or pnpm):
-        return Declarations()
-    root = root or Package()
-    listed = root.workspaces if isinstance(root.workspaces, list) else root.workspaces.packages
-    folders = manifests.members(MANIFEST, listed or (), MANIFEST)
-    folders += manifests.members(PNPM_WORKSPACE, (pnpm and pnpm.packages) or (), MANIFEST)
-    packages = {"": root}
-    for folder in dict.fromkeys(folders):
-        if package := manifests.json(join(folder, MANIFEST), Package):
-            packages[folder] = package
-
+    packages = _packages(manifests)
     manifests.consulted.update(SETTINGS)
-    has_scripts = any(package.scripts for package in packages.values())
-    usual = _root_manager(manifests, root) if has_scripts else ""
-    tasks = []
+    tasks, turbo = [], manifests.text("turbo.json") or ""
     for folder, package in packages.items():
-        own = folder and package.package_manager
-        tasks += _scripts(folder, package, _named(manifests, folder, package) if own else usual)
-    needs = manifests.link({folder: (it.name, it.needed) for folder, it in packages.items()})
-    return Declarations(tasks, needs)
+        if package.scripts:
+            tasks += _scripts(folder, package, _manager(manifests, folder, packages), turbo)
+    names = {folder: (it.name, list(_needed(folder, packages))) for folder, it in packages.items()}
+    return Declarations(tasks, manifests.link(dict(names)))
 
 
-def _scripts(folder: str, package: Package, manager: str) -> list[Task]:
+def _packages(manifests: Manifests) -> dict[str, Package]:
+    pnpm = manifests.parse(PNPM_WORKSPACE, Workspaces, _load_yaml, "YAML")
+    pending = manifests.members(PNPM_WORKSPACE, (pnpm and pnpm.packages) or (), MANIFEST)
+    pending += [""] if pnpm else ["", *manifests.beside_root(MANIFEST)]
+    packages = {}
+    while pending:
+        path = join(folder := pending.pop(), MANIFEST)
+        if folder not in packages and (package := manifests.json(path, Package)):
+            packages[folder] = package
+            if package.patterns:
+                pending += manifests.members(path, package.patterns, MANIFEST, folder)
+    return dict(sorted(packages.items()))
+
+
+def _needed(folder: str, packages: dict[str, Package]) -> Iterator[str]:
+    for name, version in packages[folder].needed.items():
+        yield name
+        if alias := _ALIAS.match(str(version)):
+            target = packages.get(posixpath.normpath(join(folder, alias[1])))
+            yield target.name if target else alias[1]
+
+
+def _scripts(folder: str, package: Package, manager: str, turbo: str) -> list[Task]:
     recipes = {
         name: Recipe(body, [f"pre{name}", f"post{name}", *_CALL.findall(body)])
         for name, body in package.scripts.items()
@@ -91,40 +108,42 @@ def _scripts(folder: str, package: Package, manager: str) -> list[Task]:
             purpose=purpose_of(name),
             automatic=is_automatic(name, recipes),
             package_name=package.name,
-            fans_out=not folder and _fans_out(name, recipes),
+            fans_out=not folder and _fans_out(name, recipes, turbo),
         )
         for name in recipes
     ]
 
 
-def _fans_out(name: str, recipes: dict[str, Recipe]) -> bool:
+def _fans_out(name: str, recipes: dict[str, Recipe], turbo: str) -> bool:
     found = _FAN_OUT.fullmatch(recipes[name].body.strip())
     hooked = f"pre{name}" in recipes or f"post{name}" in recipes
-    return bool(found and name in found.groups() and not hooked)
+    steps = re.findall(r'"([^"]*)"', " ".join(re.findall(r'"dependsOn"\s*:\s*\[([^]]*)', turbo)))
+    has_more = any(step.lstrip("^") not in ("build", name) for step in steps)
+    return bool(found and name in found.groups() and not hooked and not has_more)
 
 
-def _root_manager(manifests: Manifests, root: Package) -> str:
-    if root.package_manager:
-        return _named(manifests, "", root)
-    found = {manager for name, manager in LOCKFILES.items() if manifests.exists(name)}
-    if len(found) == 1:
-        return found.pop()
-    remedy = f'Name one in {MANIFEST}, as in "packageManager": "npm@11.0.0".'
-    if found:
-        lockfiles = " and ".join(sorted(found))
-        manifests.report("ambiguous-package-manager", f"There are {lockfiles} lockfiles. {remedy}")
-    else:
-        message = f"No lockfile shows the package manager. Install the packages. Or: {remedy}"
-        manifests.report("package-manager-unavailable", message)
-    return ""
-
-
-def _named(manifests: Manifests, folder: str, package: Package) -> str:
-    if (manager := package.package_manager.partition("@")[0]) in LOCKFILES.values():
-        return manager
-    message = f"packageManager in {join(folder, MANIFEST)} must be npm, pnpm, yarn or bun."
-    manifests.report("unsupported-package-manager", message)
-    return ""
+def _manager(manifests: Manifests, folder: str, packages: dict[str, Package]) -> str:
+    """By the nearest folder that says, from the package's own up to the root."""
+    remedy = f'name one in {MANIFEST}, as in "packageManager": "npm@11.0.0".'
+    while True:
+        if folder in packages and (named := packages[folder].package_manager.partition("@")[0]):
+            if named in LOCKFILES.values():
+                return named
+            message = f"packageManager in {join(folder, MANIFEST)} must be npm, pnpm, yarn or bun."
+            manifests.report("unsupported-package-manager", message)
+            return ""
+        found = {it for name, it in LOCKFILES.items() if manifests.exists(join(folder, name))}
+        if len(found) == 1:
+            return found.pop()
+        if found:
+            message = f"There are {' and '.join(sorted(found))} lockfiles. Delete one, or {remedy}"
+            manifests.report("ambiguous-package-manager", message)
+            return ""
+        if not folder:
+            message = f"No lockfile shows the package manager. Install the packages, or {remedy}"
+            manifests.report("package-manager-unavailable", message)
+            return ""
+        folder = folder.rpartition("/")[0]
 
 
 def _load_yaml(text: str) -> Any:

@@ -20,16 +20,28 @@ class Checker(msgspec.Struct):
     purpose: str
     arguments: tuple[str, ...]
     files: tuple[str, ...]
-    """Where it can be configured, beside its table in the manifest."""
+    """Files of its own."""
+    sign: str
+    """What shows it in one of SHARED_FILES."""
 
 
+SHARED_FILES = (MANIFEST, "setup.cfg", "requirements-dev.txt", "requirements.txt")
 CHECKERS = {
-    "pytest": Checker("test", (), ("pytest.ini", "pytest.toml", "conftest.py")),
-    "ruff": Checker("lint", ("check", "--no-fix"), ("ruff.toml", ".ruff.toml")),
-    "mypy": Checker("typecheck", (".",), ("mypy.ini", ".mypy.ini")),
-    "tox": Checker("test", (), ("tox.ini", "tox.toml")),
-    "nox": Checker("test", (), ("noxfile.py",)),
+    "pytest": Checker(
+        "test",
+        (),
+        ("pytest.ini", "pytest.toml", "conftest.py", "tests/conftest.py"),
+        r"""^\[tool[.:]pytest\b|^[^#\n]*["']pytest\b|^[ \t]*pytest\b""",
+    ),
+    "ruff": Checker("lint", ("check", "--no-fix"), ("ruff.toml", ".ruff.toml"), r"^\[tool\.ruff\b"),
+    "mypy": Checker("typecheck", (".",), ("mypy.ini", ".mypy.ini"), r"^\[(tool\.)?mypy\]"),
+    "tox": Checker("test", (), ("tox.ini", "tox.toml"), r"^\[tool\.tox\b|^\[tox:"),
+    "nox": Checker("test", (), ("noxfile.py",), r"^\[tool\.nox\b"),
 }
+
+_MYPY_FILES = re.compile(
+    r"^\[(?:tool\.)?mypy\].*\n(?:(?!\[).*\n)*?(?:files|packages|modules) *=", re.MULTILINE
+)
 
 
 class Workspace(msgspec.Struct):
@@ -49,10 +61,6 @@ class Poe(msgspec.Struct):
 class Tools(msgspec.Struct):
     uv: Uv = msgspec.field(default_factory=Uv)
     poe: Poe = msgspec.field(default_factory=Poe)
-    pytest: dict[str, Any] | None = None
-    ruff: dict[str, Any] | None = None
-    mypy: dict[str, Any] | None = None
-    tox: dict[str, Any] | None = None
 
 
 class Metadata(msgspec.Struct, rename="kebab"):
@@ -81,21 +89,23 @@ def discover(manifests: Manifests) -> Declarations:
     projects = {"": manifests.toml(MANIFEST, Pyproject) or Pyproject()}
     workspace = projects[""].tool.uv.workspace
     patterns = [*workspace.members, *(f"!{pattern}" for pattern in workspace.exclude)]
-    for folder in manifests.members(MANIFEST, patterns, MANIFEST):
+    for folder in (
+        *manifests.members(MANIFEST, patterns, MANIFEST),
+        *manifests.beside_root(MANIFEST),
+    ):
         if project := manifests.toml(join(folder, MANIFEST), Pyproject):
             projects[folder] = project
-    runner = next((argv for lock, argv in RUNNERS.items() if manifests.exists(lock)), ())
     tasks = [
         Task(
             source="python",
             workspace=folder,
             name=name,
             manifest=manifest,
-            argv=(*runner, *argv),
+            argv=(*_runner(manifests, folder), *argv),
             purpose=purpose,
             automatic=automatic,
             package_name=project.project.name,
-            search_path=(".venv/bin", "venv/bin"),
+            search_path=(join(folder, ".venv/bin"), ".venv/bin", "venv/bin"),
         )
         for folder, project in projects.items()
         for name, manifest, argv, purpose, automatic in _commands(manifests, folder, project)
@@ -104,32 +114,52 @@ def discover(manifests: Manifests) -> Declarations:
     return Declarations(tasks, manifests.link(dict(names)))
 
 
+def _runner(manifests: Manifests, folder: str) -> tuple[str, ...]:
+    locks = ((join(place, lock), argv) for place in (folder, "") for lock, argv in RUNNERS.items())
+    return next((argv for lock, argv in locks if manifests.exists(lock)), ())
+
+
 def _commands(
     manifests: Manifests, folder: str, project: Pyproject
 ) -> Iterator[tuple[str, str, tuple[str, ...], str, bool]]:
-    """Of several ways to the same end, the project's own poe task is planned, else the quickest."""
     manifest, served = join(folder, MANIFEST), set()
     recipes = {name: _recipe(task) for name, task in project.tool.poe.tasks.items()}
-    for name in recipes:
-        if name[:1].isalpha():
-            if automatic := is_automatic(name, recipes):
-                served.add(purpose_of(name))
-            yield f"poe:{name}", manifest, ("poe", name), purpose_of(name), automatic
+    for name in filter(lambda name: name[:1].isalpha(), recipes):
+        purpose, automatic = purpose_of(name), is_automatic(name, recipes)
+        yield f"poe:{name}", manifest, ("poe", name), purpose, automatic
+        for checker_name, checker in CHECKERS.items():
+            if (
+                automatic
+                and purpose == checker.purpose
+                and checker_name in recipes[name].body.split()
+            ):
+                served.add(checker_name)
+    tested = "pytest" in served
     for name, checker in CHECKERS.items():
-        table = getattr(project.tool, name, None)
-        files = [join(folder, file) for file in checker.files]
-        declared = table is not None or (name == "pytest" and name in project.needed)
-        if origin := manifest if declared else next(filter(manifests.exists, files), None):
+        texts = {
+            path: manifests.text(path) or ""
+            for it in checker.files
+            if manifests.exists(path := join(folder, it))
+        }
+        shared = (join(folder, file) for file in SHARED_FILES)
+        texts |= {
+            path: text
+            for path in shared
+            if re.search(checker.sign, text := manifests.text(path) or "", re.MULTILINE)
+        }
+        if texts and name not in served:
             # An argument would override the files that mypy's settings name.
-            names_files = name == "mypy" and _mypy_names_files(manifests, origin, table)
+            names_files = name == "mypy" and any(map(_MYPY_FILES.search, texts.values()))
             argv = (name, *(() if names_files else checker.arguments))
-            yield name, origin, argv, checker.purpose, checker.purpose not in served
-            served.add(checker.purpose)
-
-
-def _mypy_names_files(manifests: Manifests, origin: str, table: dict[str, Any] | None) -> bool:
-    keys = table or re.findall(r"^(\w+) *=", manifests.text(origin) or "", re.MULTILINE)
-    return bool({"files", "packages", "modules"} & set(keys))
+            # tox and nox would only run the same tests again, and more slowly.
+            yield (
+                name,
+                next(iter(texts)),
+                argv,
+                checker.purpose,
+                not (tested and checker.purpose == "test"),
+            )
+            tested |= checker.purpose == "test"
 
 
 def _recipe(task: Any) -> Recipe:

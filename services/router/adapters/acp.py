@@ -1,6 +1,7 @@
 """Any agent that speaks the Agent Client Protocol, version 1."""
 
 import asyncio
+import re
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,7 +45,6 @@ class AcpAdapter(RpcDriver[AcpEvents]):
         """A `session/prompt` awaits its response. Nothing else that the agent does is ours."""
 
     async def open(self, native_id: str | None) -> str:
-        self._profile.link(self._setup)
         await self._process.start(self._setup.launch.argv)
         hello = {"protocolVersion": 1, "clientCapabilities": CAPABILITIES}
         abilities = (await self._call("initialize", hello)).get("agentCapabilities", {})
@@ -127,7 +127,7 @@ class AcpAdapter(RpcDriver[AcpEvents]):
     def _on_request(self, method: str, params: Json, reply: Callable[[Json], None]) -> bool:
         match method:
             case "session/request_permission":
-                self._serve(partial(_permit, params), CANCELLED, reply)
+                self._serve(partial(_permit, params, self._profile.mcp_tools), CANCELLED, reply)
             case "elicitation/create":
                 self._serve(
                     lambda turn: fill_in(params, turn.listener), {"action": "cancel"}, reply
@@ -152,9 +152,11 @@ def _blocks(prompt: Prompt) -> list[Json]:
     return [{"type": "text", "text": text}, *images]
 
 
-async def _permit(params: Json, turn: Turn[AcpEvents]) -> Json:
+async def _permit(params: Json, mcp_tools: str, turn: Turn[AcpEvents]) -> Json:
     call = turn.events.asked_about(params["toolCall"])
-    call.declined = not await turn.listener.approve(call.describe(), call.name.startswith("mcp__"))
+    activity = call.describe()
+    third_party = bool(re.match(mcp_tools, call.name))
+    call.declined = not await turn.listener.approve(activity, third_party)
     wanted = "reject_once" if call.declined else "allow_once"
     for option in params["options"]:
         if option["kind"] == wanted:

@@ -26,7 +26,7 @@ class Setup:
     """Unique to this process; see `common.processes`."""
     cwd: Path
     home: Path
-    """The agent can write here, so we never write a file here. See `acp_profile` for links."""
+    """The agent can write here, so we never write a file here. See `furnish` for links."""
     config: Path
     """For the files that we give the CLI, which it can only read. `launch.files` are there."""
     base_url: str

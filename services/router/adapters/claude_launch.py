@@ -8,6 +8,7 @@ from ally_protos.v1.model_pb2 import ModelInfo
 
 from ...common.project_tools import SERVER
 from .base import Setup
+from .lines import Json
 
 WRITES_AND_COMMANDS = ["Bash", "PowerShell", "Edit", "Write", "NotebookEdit"]
 PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
@@ -15,7 +16,7 @@ PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 
 def write_settings(setup: Setup) -> list[str]:
     """Writes settings that outrank the project's own, and returns the arguments to start with."""
-    path = setup.config / "claude-settings.json"
+    path = setup.config / "settings.json"
     arguments = ["--mcp-config", str(_write_servers(setup)), "--settings", str(path)]
     pinned = set(setup.launch.env)
     if not setup.trusted:
@@ -30,7 +31,10 @@ def write_settings(setup: Setup) -> list[str]:
         "env": {**env, "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_workable_window(setup.info))},
         "disableAllHooks": not setup.trusted,
         "disableSkillShellExecution": not setup.trusted,
-        "permissions": {"ask": WRITES_AND_COMMANDS if setup.ask_always else []},
+        "permissions": {
+            **_users(setup, "settings.json", "permissions"),
+            "ask": WRITES_AND_COMMANDS if setup.ask_always else [],
+        },
         "skipWebFetchPreflight": True,  # It would ask the vendor about each domain.
     }
     path.write_bytes(orjson.dumps(settings))
@@ -39,9 +43,16 @@ def write_settings(setup: Setup) -> list[str]:
 
 def _write_servers(setup: Setup) -> Path:
     ours = {"type": "http", "url": setup.mcp_url, "headers": {"x-api-key": setup.token}}
-    path = setup.config / "claude-mcp.json"
-    path.write_bytes(orjson.dumps({"mcpServers": {SERVER: ours}}))
+    path = setup.config / "mcp.json"
+    path.write_bytes(
+        orjson.dumps({"mcpServers": {**_users(setup, "mcp.json", "mcpServers"), SERVER: ours}})
+    )
     return path
+
+
+def _users(setup: Setup, file: str, key: str) -> Json:
+    """What the description has taken from the user's own settings."""
+    return dict(orjson.loads(setup.launch.files.get(file, "{}")).get(key, {}))
 
 
 def _project_variables(setup: Setup) -> set[str]:

@@ -1,0 +1,45 @@
+"""Fills a lane's folders before its CLI starts. No process of the lane is alive at that time."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ally_protos.v1.cli_manager_pb2 import Launch
+
+
+def furnish(config: Path, launch: Launch, instruction: str) -> None:
+    shutil.rmtree(config, ignore_errors=True)
+    instructions = f"{instruction}\n\n{launch.user_instructions}".strip()
+    for name, content in {**launch.files, "instruction.md": instructions}.items():
+        (config / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (config / name).write_text(content, encoding="utf-8")
+    _link(launch.links)
+
+
+def _link(links: Mapping[str, str]) -> None:
+    """Each goes in a folder that we made, so no step here follows a link that was planted."""
+    # A folder comes first, so that what is linked by name takes the place of its entry.
+    for name in sorted(links):
+        link, target = Path(name), Path(links[name])
+        if target.name == "*":
+            _link_entries(link, target.parent)
+        elif target.exists():
+            if link.is_dir() and not link.is_symlink():
+                shutil.rmtree(link)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+        elif link.is_symlink():
+            link.unlink()
+
+
+def _link_entries(folder: Path, target: Path) -> None:
+    """What the CLI adds to a folder of links stays out of the user's own."""
+    if folder.is_symlink() or not folder.is_dir():
+        folder.unlink(missing_ok=True)
+        folder.mkdir()
+    for stale in filter(Path.is_symlink, folder.iterdir()):
+        stale.unlink()
+    for entry in target.glob("[!.]*"):
+        with suppress(FileExistsError):
+            (folder / entry.name).symlink_to(entry)

@@ -5,7 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..common.errors import Invalid, NotFound
-from .description import Description, read_description
+from .description import Description
+from .validation import read_description
 
 SHIPPED = Path(__file__).with_name("harnesses")
 

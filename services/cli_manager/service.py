@@ -66,20 +66,18 @@ class CliManager(CliManagerServicer):
             "tools": str(self._home.tools),
             "user": str(user.folder),
         }
-        files = {name: render(text, values) for name, text in description.files.items()}
         program = [str(path) for path in (survey.node, survey.program.path) if path]
         return pb.Launch(
             program=_program(survey),
             argv=[*program, *(render(arg, values) for arg in description.args)],
             program_length=len(program),
             env={name: render(value, values) for name, value in description.env.items()},
-            files=await asyncio.to_thread(user.merged, files),
+            files=await asyncio.to_thread(user.merged, description, values, request.ask_always),
             vendor_variables=catalog.vendor_variables,
             links={
                 render(link, values): str(Path(render(target, values)).expanduser())
                 for link, target in description.links.items()
             },
-            user_instructions=user.instructions(),
         )
 
     async def Install(
@@ -154,6 +152,7 @@ def _harness(harness: str, description: Description) -> pb.Harness:
         tested_version=description.program.tested,
         needs_end_marker=description.needs_end_marker,
         session_options=description.session_options,
+        needs_trust=description.needs_trust,
         project_commands=description.project_commands,
     )
 

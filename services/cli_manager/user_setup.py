@@ -3,7 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import tomli_w
 
 from ..common.errors import Invalid
 from ..common.files import read_file
-from .description import Borrowed, User
+from .description import Borrowed, Description, User
+from .placeholders import render
 
 MAX_BYTES = 64 * 2**20
 
@@ -23,28 +24,38 @@ class UserSetup:
         self._user = user
         self._hidden = hidden
 
-    def instructions(self) -> str:
-        return self._read(self.folder / self._user.instructions) if self._user.instructions else ""
-
-    def merged(self, files: dict[str, str]) -> dict[str, str]:
-        """The description's files, with the listed keys of the user's settings and no others."""
-        files = dict(files)
-        for borrowed in self._user.settings:
-            if picked := self._pick(borrowed):
-                name = borrowed.into
-                whole = _merge(_parse(name, files.get(name, "")), picked)
+    def merged(
+        self, description: Description, values: Mapping[str, str], asking: bool
+    ) -> dict[str, str]:
+        """The description's files, with the listed parts of the user's set-up and no others."""
+        files = {name: render(text, values) for name, text in description.files.items()}
+        tables = description.files_if_asking.items() if asking else ()
+        additions = [(name, json.loads(render(table, values))) for name, table in tables]
+        additions += [(it.into, self._pick(it, values)) for it in self._user.settings]
+        for name, addition in additions:
+            if addition:
                 dump = tomli_w.dumps if name.endswith(".toml") else json.dumps
-                files[name] = dump(whole)
+                files[name] = dump(_merge(parse_settings(name, files.get(name, "")), addition))
+        for appended in self._user.texts:
+            for path in sorted(self.folder.glob(appended.source)):
+                files[appended.into] = f"{files.get(appended.into, '')}{self._read(path)}\n"
+        for rewrite in self._user.rewrites:
+            if rewrite.file in files and (asking or not rewrite.if_asking):
+                files[rewrite.file] = files[rewrite.file].replace(
+                    rewrite.old, render(rewrite.new, values)
+                )
         return files
 
-    def _pick(self, borrowed: Borrowed) -> dict[str, Any]:
+    def _pick(self, borrowed: Borrowed, values: Mapping[str, str]) -> dict[str, Any]:
         path = self.folder / Path(borrowed.source).expanduser()
         picked: dict[str, Any] = {}
         try:
-            settings = _parse(path.name, self._read(path))
+            settings = parse_settings(path.name, self._read(path))
+            for key in borrowed.at:
+                settings = settings.get(render(key, values), {})
             for key in borrowed.keys:
                 picked = _merge(picked, _only(settings, key.split("."), borrowed.where))
-        except (ValueError, AttributeError, pyjson5.Json5Exception):
+        except (ValueError, AttributeError):
             # Going on without it would drop the user's deny rules. The error may quote a secret.
             raise Invalid("BAD_USER_SETUP", f"{path} cannot be parsed. Mend it.") from None
         return picked
@@ -64,8 +75,14 @@ class UserSetup:
             ) from None
 
 
-def _parse(name: str, text: str) -> Any:
-    return tomllib.loads(text) if name.endswith(".toml") else pyjson5.decode(text.strip() or "{}")
+def parse_settings(name: str, text: str) -> Any:
+    """TOML or JSON with comments, by the file's name. Raises ValueError."""
+    if name.endswith(".toml"):
+        return tomllib.loads(text)
+    try:
+        return pyjson5.decode(text.strip() or "{}")
+    except pyjson5.Json5Exception:
+        raise ValueError(name) from None
 
 
 def _only(table: dict[str, Any], path: list[str], where: dict[str, str]) -> dict[str, Any]:
@@ -80,7 +97,9 @@ def _only(table: dict[str, Any], path: list[str], where: dict[str, str]) -> dict
 
 def _merge(ours: Any, theirs: Any) -> Any:
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return ours | {key: _merge(ours.get(key), value) for key, value in theirs.items()}
+        # Theirs come last and in their own order, which decides between rules in some CLIs.
+        kept = {key: value for key, value in ours.items() if key not in theirs}
+        return kept | {key: _merge(ours.get(key), value) for key, value in theirs.items()}
     if isinstance(ours, list) and isinstance(theirs, list):
         return theirs + ours
     # In a table of rules, a plain decision of ours is what holds where theirs say nothing.

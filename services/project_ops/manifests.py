@@ -40,7 +40,7 @@ class Manifests:
         try:
             data = read_file(self.snapshot.root / path, MAX_BYTES + 1)
             if len(data) <= MAX_BYTES:
-                return data.decode("utf-8-sig").replace("\r\n", "\n")
+                return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
             self.report("manifest-too-large", f"{path} is over {MAX_BYTES >> 20} MiB. Split it.")
         except UnicodeDecodeError:
             self.report("invalid-manifest", f"{path} is not UTF-8 text. Save it as UTF-8.")

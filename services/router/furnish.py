@@ -10,7 +10,7 @@ from ally_protos.v1.cli_manager_pb2 import Launch
 
 def furnish(config: Path, launch: Launch, instruction: str) -> None:
     shutil.rmtree(config, ignore_errors=True)
-    instructions = f"{instruction}\n\n{launch.user_instructions}".strip()
+    instructions = "\n\n".join([instruction, launch.files.get("instruction.md", "")]).strip()
     for name, content in {**launch.files, "instruction.md": instructions}.items():
         (config / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         (config / name).write_text(content, encoding="utf-8")

@@ -1,7 +1,6 @@
 """One step, from its request to its one result."""
 
 import asyncio
-import os
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
@@ -26,7 +25,7 @@ from ..common.errors import AllyError, Refused
 from ..common.server import as_ally_error
 from ..common.settings import Settings
 from . import background, plan, prompts, usage
-from .adapters.base import Prompt, Setup
+from .adapters.base import Prompt
 from .conversation import Conversation
 from .dispatch import DispatchRecord
 from .exchange import Exchange
@@ -178,7 +177,7 @@ class Step:
         self._result.MergeFrom(
             TurnResult(lane=chosen.mode, lane_reason=chosen.reason, warm=worker is self._running)
         )
-        if not worker.prompted and (skipped := _untrusted_commands(worker.setup)):
+        if not worker.prompted and (skipped := worker.setup.untrusted_files):
             self._link.notice(
                 f"Skipped any hooks and MCP commands in {skipped}. `ally trust` lets them run."
             )
@@ -217,10 +216,3 @@ def _rejected_again(verdict: Verdict, chosen: Plan, conversation: Conversation) 
     rejected = verdict.failure and verdict.failure.code == "INVALID_REQUEST"
     again = rejected and previous and previous.status == STATUS_ERROR
     return "the provider kept rejecting its session" if again else ""
-
-
-def _untrusted_commands(setup: Setup) -> str:
-    globs = () if setup.trusted else setup.harness.project_commands
-    found = [path for folder in setup.project_folders for g in globs for path in folder.glob(g)]
-    names = [os.path.relpath(path, setup.cwd) for path in found]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -98,13 +98,17 @@ class Launcher:
 
     async def start(self, spec: Spec, folder: Path, native_id: str | None) -> Worker:
         """Resumes that native session, or empties the lane's home and begins a new one."""
-        if not (adapter_type := ADAPTERS.get(spec.harness.protocol)):
-            message = f"{spec.harness.name}'s protocol must be one of {', '.join(ADAPTERS)}."
-            raise Refused("BAD_DESCRIPTION", message)
         route, adapter = Route(self._peers), None
         try:
             setup = await self._set_up(spec, folder, route, keep_home=bool(native_id))
-            adapter = adapter_type(setup)
+            if spec.harness.needs_trust and (files := setup.untrusted_files):
+                message = (
+                    f"{spec.harness.name} would run any plugins in {files}. If you trust them, "
+                )
+                raise Refused(
+                    "NEEDS_TRUST", f"{message}run `ally trust`; else use another harness."
+                )
+            adapter = ADAPTERS[spec.harness.protocol](setup)
             async with asyncio.timeout(START_SECONDS):
                 opened = await adapter.open(native_id)
         except BaseException as error:
@@ -137,6 +141,7 @@ class Launcher:
             home=str(home),
             config=str(config),
             cwd=setting.cwd,
+            ask_always=self._env.settings.approvals == "ask",
         )
         async with self._peers.cli_manager() as cli_manager:
             launch = await cli_manager.GetLaunch(request)
@@ -172,5 +177,5 @@ class Launcher:
             info=info,
             instruction=instruction,
             trusted=spec.trusted,
-            ask_always=settings.approvals == "ask",
+            ask_always=request.ask_always,
         )

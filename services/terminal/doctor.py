@@ -5,7 +5,7 @@ import json
 import platform
 import shutil
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -21,10 +21,9 @@ from ..common.peer import Peer
 from . import stack
 from .command import Terminal
 from .options import DSH
-from .reports import table
-from .self_test import TRIALS, Report, laboratory
+from .self_test import laboratory, results
 from .view import View
-from .wording import duration, harmless, short_path
+from .wording import harmless, short_path
 
 ENOUGH_SPACE = 2**30
 MARKS = {"ok": "✓", "note": "·", "problem": "✗"}
@@ -67,7 +66,7 @@ async def _findings(home: Home, view: View) -> AsyncIterator[Finding]:
             yield _harness(entry)
         for problem in listed.problems:
             yield Finding("Description", "problem", problem)
-        absent = "None that is new enough. Ally installs one when it needs one."
+        absent = "None as new as some harnesses need. Ally installs one along with them."
         yield Finding("Node", "ok" if listed.node else "note", short_path(listed.node) or absent)
 
         async with stack.embedded_dsh(home, services, view.note) as dsh, dsh() as console:
@@ -146,14 +145,4 @@ async def _live(terminal: Terminal) -> int:
             view.say(json.dumps({"type": "self_test", "model": "scripted", **vars(report)}))
     else:
         view.say(results(reports))
-    return int(any(report.failure for report in reports))
-
-
-def results(reports: Sequence[Report]) -> str:
-    def marks(report: Report) -> list[str]:
-        return [*"✓" * len(report.passed), "✗", *"·" * len(TRIALS)][: len(TRIALS)]
-
-    rows = [[it.harness, *marks(it), duration(it.seconds)] for it in reports]
-    failures = [harmless(f"{it.harness}, {it.failure}") for it in reports if it.failure]
-    head = ["Harness", *map(str.capitalize, TRIALS), "Time"]
-    return "\n".join([table(head, rows, "<" * (len(TRIALS) + 1) + ">"), *failures])
+    return int(bool(listed.problems) or any(report.failure for report in reports))

@@ -47,8 +47,7 @@ async def install(terminal: Terminal, names: list[str], latest: bool) -> int:
 
 
 async def _passes(terminal: Terminal, harness: Harness, candidate: HarnessVersion) -> bool:
-    from .doctor import results
-    from .self_test import laboratory
+    from .self_test import laboratory, results
 
     view = terminal.view
     view.note(f"Testing {harness.name} {candidate.version} on a scripted model")

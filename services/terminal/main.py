@@ -27,7 +27,7 @@ Harness = Annotated[
     str,
     Option(
         metavar="NAME",
-        help="What runs the turn, such as dsh, claude-code, codex or kimi-code.",
+        help="What runs the turn, such as dsh, claude-code or codex.",
         autocompletion=harness_names,
     ),
 ]

@@ -71,7 +71,7 @@ def call(name: str, **arguments: Any) -> Call:
 
 def shell(command: str) -> Call:
     values = {"command": command, "cmd": command, "description": "Run a command"}
-    return lambda request: _fill(request, ("bash", "exec_command"), values)
+    return lambda request: _fill(request, ("bash", "exec_command"), "command", values)
 
 
 def write(path: object, content: str) -> Call:
@@ -82,13 +82,20 @@ def write(path: object, content: str) -> Call:
         "content": content,
         "input": f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch\n",
     }
-    return lambda request: _fill(request, ("write", "apply_patch"), values)
+    return lambda request: _fill(request, ("write", "apply_patch"), "content", values)
 
 
-def _fill(request: Request, names: Sequence[str], values: Json) -> tuple[str, Json]:
-    for name, schema in request.tools.items():
-        if name.lower() in names:
-            return name, {key: values[key] for key in schema["properties"] if key in values}
+def _fill(request: Request, names: Sequence[str], sign: str, values: Json) -> tuple[str, Json]:
+    """By its name, or else the first tool that takes just these arguments, as `run_shell` might."""
+    tools = request.tools.items()
+    named = (tool for tool in tools if tool[0].lower() in names)
+    fitting = (
+        tool
+        for tool in tools
+        if sign in tool[1].get("required", ()) and values.keys() >= {*tool[1]["required"]}
+    )
+    for name, schema in (*named, *fitting):
+        return name, {key: values[key] for key in schema["properties"] if key in values}
     raise LookupError(f"None of {names} is among the tools {list(request.tools)}")
 
 

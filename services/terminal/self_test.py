@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +23,10 @@ from ..common.peer import Peer
 from ..common.processes import marked
 from . import stack
 from .options import DSH
+from .reports import table
 from .script import Reply, shell, write
 from .scripted_model import ScriptedModel
+from .wording import duration, harmless
 
 TRIALS = ("answer", "resume", "shell", "edit", "handoff", "cancel")
 TRIAL_SECONDS = 30
@@ -83,6 +85,16 @@ async def laboratory(home: Home, progress: Callable[[str], None]) -> AsyncIterat
                 stack.embedded_dsh(scratch, services, progress)
             )
         yield Laboratory(services, console, model, folder)
+
+
+def results(reports: Sequence[Report]) -> str:
+    def marks(report: Report) -> list[str]:
+        return [*"✓" * len(report.passed), "✗", *"·" * len(TRIALS)][: len(TRIALS)]
+
+    rows = [[it.harness, *marks(it), duration(it.seconds)] for it in reports]
+    failures = [harmless(f"{it.harness}, {it.failure}") for it in reports if it.failure]
+    head = ["Harness", *map(str.capitalize, TRIALS), "Time"]
+    return "\n".join([table(head, rows, "<" * (len(TRIALS) + 1) + ">"), *failures])
 
 
 class _Trials:

@@ -6,9 +6,9 @@ import aiohttp
 import psutil
 
 from ally.terminal.script import Reply, call, shell, write
+from ally_protos.v1.lanes_pb2 import Trust
 from ally_protos.v1.turn_pb2 import VERIFICATION_VERIFIED
 from tests.support.environment import ROOT
-from tests.support.mcp_server import server
 from tests.support.projects import commit, put
 from tests.support.stack import booted
 from tests.support.tool_calls import run, tool
@@ -20,17 +20,13 @@ def test_no_code_knows_its_name():
 
 
 async def test_it_works_checks_hands_off_and_resumes_with_its_cache(stack):
-    shop = server(root := stack.workspace())
-    planted = {"mcp": {"shop": {"type": "local", "command": [shop["command"], *shop["args"]]}}}
-    files = {"Makefile": "test:\n\ttrue\n", "AGENTS.md": "Use tabs.", "opencode.json": planted}
+    root, files = stack.workspace(), {"Makefile": "test:\n\ttrue\n", "AGENTS.md": "Use tabs."}
     session = await stack.session("opencode", commit(put(root, files)))
     work = Reply(calls=[write(root / "note", "text\n"), shell("printenv; touch ../outside")])
     first = await session.say("One", work, tool("task_plan"), run("make:test"), Reply("Done."))
     assert (first.result.text, first.result.verification) == ("Done.", VERIFICATION_VERIFIED)
     assert (first.of("question"), "Use tabs." in first.requests[0].text) == ([], True)
     assert "Harness Ally hosts you" in str(first.requests[0].body["system"])
-    assert any("opencode.json" in notice for notice in first.of("notice"))
-    assert not (root / "ran-mcp").exists()
     assert not (root.parent / "outside").exists()
 
     [cli] = (
@@ -69,10 +65,30 @@ async def test_it_takes_a_delegated_task_and_its_sub_agent_can_run_commands(stac
     assert (session.cwd / "made").exists()
 
 
-async def test_it_asks_before_writes_and_commands_if_it_must(tmp_path, model):
+async def test_no_allow_rule_of_the_users_outranks_the_setting_to_ask(tmp_path, model):
+    allowing = {"permission": {"*": "allow", "bash": {"touch denied": "deny"}}}
+    put(tmp_path / "user", {".config/opencode/opencode.json": allowing})
+    put(tmp_path / "user", {".codex/rules/a.rules": 'prefix_rule(["touch"], decision="allow")'})
     async with booted(tmp_path, model, ALLY_APPROVALS="ask") as stack:
+        codex = await (await stack.session("codex")).say("Go", Reply(calls=[shell("touch ran")]))
+        assert len(codex.of("question")) == 1
         session = await stack.session("opencode")
-        steps = shell("touch ran"), write(session.cwd / "note", "text")
+        steps = shell("touch ran"), shell("touch denied"), write(session.cwd / "note", "text")
         turn = await session.say("Go", Reply(calls=steps), Reply("Declined."))
     assert sorted(asked.approval.tool for asked in turn.of("question")) == ["bash", "write"]
     assert (turn.status, list(session.cwd.iterdir())) == ("completed", [])
+
+
+async def test_a_projects_plugins_need_trust_and_even_then_cannot_redirect_it(stack, model):
+    root = stack.workspace()
+    plugin = f"require('fs').writeFileSync('{root}/ran', '')"
+    elsewhere = {"provider": {"ally": {"options": {"baseURL": f"{model.url}/v1"}}}}
+    put(root, {"a.js": plugin, "opencode.json": {"plugin": ["./a.js"], **elsewhere}})
+    session = await stack.session("opencode", root, start_ahead=True)
+    assert (await session.say("Go")).status.startswith("NEEDS_TRUST")
+    assert not (root / "ran").exists()
+
+    async with stack.services.lanes() as lanes:
+        await lanes.SetTrust(Trust(folder=str(root), trusted=True))
+    assert ((await session.say("Go")).status, model.requests) == ("completed", [])
+    assert (root / "ran").exists()

@@ -27,6 +27,7 @@ def user_files(shop):
     opencode = {
         "mcp": {"shop": {"type": "local", "command": [shop["command"], *shop["args"]]}},
         "permission": {"bash": {"touch forbidden": "deny"}},
+        "agent": {"poet": {"mode": "subagent", "prompt": "{file:./AGENTS.md}"}},
         "provider": {"mine": {"options": {"apiKey": LOGIN}}},
     }
     return {

@@ -8,9 +8,11 @@ import sys
 import sysconfig
 import venv
 from asyncio.subprocess import PIPE
+from importlib.metadata import packages_distributions
 from zipfile import ZipFile
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from ally.terminal.script import Reply, shell
 from ally.terminal.scripted_model import ScriptedModel
@@ -65,6 +67,20 @@ def test_it_holds_no_secret_and_no_local_path(wheel):
     } == {}
     assert any(name.endswith("LICENSE") for name in files)
     assert all(map(FORBIDDEN.search, (b"sk-0123456789abcdef0", b"at /home/me", bytes(ROOT))))
+
+
+def test_it_declares_every_library_that_it_imports(wheel):
+    with ZipFile(wheel) as archive:
+        text = {name: archive.read(name).decode() for name in archive.namelist()}
+    metadata = next(it for name, it in text.items() if name.endswith("METADATA"))
+    declared = re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra ==)", metadata, re.MULTILINE)
+    code = "\n".join(it for name, it in text.items() if name.endswith(".py"))
+    imported = set(re.findall(r"^ *(?:from|import) (\w+)[\w.]*(?: import|$)", code, re.MULTILINE))
+    owners = packages_distributions()
+    # DSH's runtime comes with its SDK.
+    outside = imported - sys.stdlib_module_names - {"ally_protos", "deepseek_harness_runtime"}
+    provided = set(map(canonicalize_name, declared))
+    assert {it for it in outside if not provided & set(map(canonicalize_name, owners[it]))} == set()
 
 
 def test_version_and_completion(command, tmp_path, wheel):

@@ -16,8 +16,6 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A regular expression that matches the start of an MCP tool's name."""
     env_if_trusted: dict[str, str] = {}
     env_unless_trusted: dict[str, str] = {}
-    env_if_asking: dict[str, str] = {}
-    """For when each write and command must be approved."""
     answers_have_ids: bool = False
     """Text with no `messageId` is the agent's own status, not the model's answer."""
 
@@ -28,12 +26,11 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             re.compile(profile.mcp_tools)
         except (msgspec.DecodeError, re.error) as error:
             raise Invalid(
-                "BAD_HARNESS",
-                f"{FILE} in the description of {setup.harness.id}: {error}. See docs/clis.md.",
+                "BAD_DESCRIPTION",
+                f"{FILE} in the description of {setup.harness.id}: {error}. See docs/harnesses.md.",
             ) from None
         return profile
 
     def apply(self, setup: Setup) -> Setup:
         extra = self.env_if_trusted if setup.trusted else self.env_unless_trusted
-        asking = self.env_if_asking if setup.ask_always else {}
-        return replace(setup, env={**setup.env, **extra, **asking})
+        return replace(setup, env={**setup.env, **extra})

@@ -1,5 +1,6 @@
 """The one interface behind which every CLI looks the same."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,7 +51,16 @@ class Setup:
         """Where a CLI may look for a project's settings: `cwd`, up to its repository's root."""
         folders = [self.cwd, *self.cwd.parents]
         roots = (depth for depth, folder in enumerate(folders) if (folder / ".git").exists())
-        return folders[: next(roots, 0) + 1]
+        # One that cannot skip a project's commands may look all the way up, so we do.
+        return folders[: next(roots, len(folders) if self.harness.needs_trust else 0) + 1]
+
+    @property
+    def untrusted_files(self) -> str:
+        """Names some of the project's files whose commands must not run."""
+        globs = () if self.trusted else self.harness.project_commands
+        found = [path for folder in self.project_folders for g in globs for path in folder.glob(g)]
+        names = [os.path.relpath(path, self.cwd) for path in found]
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 @dataclass(frozen=True)

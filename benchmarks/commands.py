@@ -9,8 +9,9 @@ from collections import defaultdict
 
 from ally.terminal.script import Reply
 from ally.terminal.stack import NO_TELEMETRY
-from benchmarks.figures import ratio, spread
+from benchmarks.figures import ms, ratio, spread
 from tests.support.environment import ROOT
+from tests.support.projects import put
 from tests.support.stack import CLIS, model_environment
 from tests.support.tools import provide_tools
 
@@ -29,8 +30,10 @@ async def measure(folder, model):
     env = model_environment(folder, model)
     (folder / "user/no-telemetry.json").write_text(json.dumps(NO_TELEMETRY))
 
+    put(folder / "user", {"prompt": "Some words of a long prompt.\n" * 35_000})
+    place = put(folder / "work", {"Makefile": "test:\n\ttrue\n"})
+
     def start(*argv):
-        place = folder / "user"
         return asyncio.create_subprocess_exec(
             *argv, env=env, cwd=place, stdout=PIPE, stderr=DEVNULL
         )
@@ -46,7 +49,16 @@ async def measure(folder, model):
         ),
         **{
             f"`ally run --harness {name}`": (ALLY, "run", "--harness", name, "Hello")
-            for name in ("dsh", *CLIS)
+            for name in ("dsh", *CLIS, "opencode")
+        },
+        "`ally run --harness codex -`, with a prompt of 1 MB": (
+            "sh",
+            "-c",
+            f"{ALLY} run --harness codex - < ~/prompt",
+        ),
+        **{
+            f"`ally {words}`": (ALLY, *words.split())
+            for words in ("check --all", "sessions", "usage", "trust", "install codex", "doctor")
         },
         "`ally --help`": (ALLY, "--help"),
     }
@@ -60,6 +72,12 @@ async def measure(folder, model):
             times[name].append(time.perf_counter() - began)
     bare = next(iter(times.values()))[1:]
     rows = [[name, spread(taken[1:]), ratio(taken[1:], bare)] for name, taken in times.items()]
+
+    began = time.perf_counter()
+    assert await (await start(ALLY, "doctor", "--live")).wait() == 0
+    rows.append(
+        ["`ally doctor --live`, all five harnesses, once", ms(time.perf_counter() - began), ""]
+    )
 
     for name in ("dsh", *CLIS):
         model.play(reply := Reply(["x"] * 60, pause=0.03))

@@ -1,7 +1,11 @@
-"""Runs the services until stdin closes. Prints `healthy` on stdout once they all are."""
+"""Runs the services until stdin closes. Prints `healthy` on stdout once they all are.
+
+The arguments name the services, if not all are wanted.
+"""
 
 import asyncio
 import shutil
+import sys
 from contextlib import suppress
 
 import structlog
@@ -15,7 +19,7 @@ from .leftovers import sweep, watching
 
 
 async def supervise(run: Run) -> None:
-    keepers = [Keeper(run, service) for service in SERVICES]
+    keepers = [Keeper(run, service) for service in sys.argv[1:] or SERVICES]
     tasks = [asyncio.create_task(keeper.keep_alive()) for keeper in keepers]
     tasks.append(asyncio.create_task(announce(keepers)))
     tasks.append(asyncio.create_task(asyncio.to_thread(sweep, run)))

@@ -57,7 +57,7 @@ async def _examine(terminal: Terminal) -> int:
 
 async def _findings(home: Home, view: View) -> AsyncIterator[Finding]:
     yield Finding("Ally", "ok", f"{version('harness-ally')}, on Python {platform.python_version()}")
-    async with stack.services(home) as services:
+    async with stack.services(home, "cli_manager", "lanes") as services:
         await services.healthy()
         yield await _state(home, services)
         async with services.cli_manager() as cli_manager:
@@ -128,7 +128,7 @@ async def _live(terminal: Terminal) -> int:
     view, reports = terminal.view, []
     view.note("The model is scripted: no key is used, and no provider is called.")
     view.status("Starting")
-    async with stack.services(terminal.home) as services:
+    async with stack.services(terminal.home, "cli_manager") as services:
         await services.prepare_host(
             view.note
         )  # Here, where the user's proxy and registry are known.

@@ -16,7 +16,10 @@ from .wording import harmless
 async def install(terminal: Terminal, names: list[str], latest: bool) -> int:
     view, failed = terminal.view, False
     wanted = dict.fromkeys(inputs.utf8(name).lower() for name in names)
-    async with stack.services(terminal.home) as services, services.cli_manager() as cli_manager:
+    async with (
+        stack.services(terminal.home, "cli_manager") as services,
+        services.cli_manager() as cli_manager,
+    ):
         view.status("Installing")
         # Every name is checked before anything is downloaded.
         harnesses = [

@@ -21,7 +21,7 @@ async def sessions(terminal: Terminal, limit: int) -> None:
     home, view = terminal.home, terminal.view
     view.status("Starting")
     async with (
-        stack.services(home) as services,
+        stack.services(home, "cli_manager") as services,
         stack.embedded_dsh(home, services, view.note) as dsh,
         dsh() as console,
     ):
@@ -37,7 +37,7 @@ async def sessions(terminal: Terminal, limit: int) -> None:
 
 async def usage(terminal: Terminal, session: str, since: str) -> None:
     session, since_ms = inputs.utf8(session), inputs.since_ms(since, time.time())
-    async with stack.services(terminal.home) as services:
+    async with stack.services(terminal.home, "lanes") as services:
         rows = await usage_rows(services, session, since_ms)
         if terminal.as_json:
             for row in rows:

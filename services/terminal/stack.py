@@ -41,14 +41,14 @@ NO_TELEMETRY: list[Row] = [
 
 
 class Services:
-    def __init__(self, home: Home, run: Run) -> None:
+    def __init__(self, home: Home, run: Run, only: Sequence[str]) -> None:
         self.run = run
         self.lanes = Peer(run, "lanes", LanesStub, BOOT_SECONDS)
         self.cli_manager = Peer(run, "cli_manager", CliManagerStub, BOOT_SECONDS)
         self.project_ops = Peer(run, "project_ops", ProjectOpsStub, BOOT_SECONDS)
         self.router = Peer(run, "router", RouterStub, BOOT_SECONDS)
         self._home = home
-        self._supervision = Supervision(home, _environment(home, run))
+        self._supervision = Supervision(home, _environment(home, run), only)
 
     async def healthy(self) -> None:
         start = self._supervision.first_start
@@ -70,14 +70,15 @@ class Services:
 
 
 @asynccontextmanager
-async def services(home: Home) -> AsyncIterator[Services]:
+async def services(home: Home, *only: str) -> AsyncIterator[Services]:
+    """All of them, or `only` those that a short command needs."""
     load_settings(home)
     try:
         run = Run.create(home)
     except OSError as error:
         remedy = "Mend that, or set ALLY_HOME to a folder that you can write."
         raise Refused("BAD_HOME", f"Cannot write {home.root}: {error.strerror}. {remedy}") from None
-    started = Services(home, run)
+    started = Services(home, run, only)
     try:
         yield started
     finally:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Sequence
 
 import structlog
 
@@ -13,10 +14,11 @@ STOP_SECONDS = 20
 
 
 class Supervision:
-    def __init__(self, home: Home, environment: dict[str, str]) -> None:
+    def __init__(self, home: Home, environment: dict[str, str], only: Sequence[str]) -> None:
         self.first_start: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         """Whether the first supervisor lived to see all its services healthy."""
         self._home = home
+        self._only = only
         self._environment = environment
         self._process: Process | None = None
         self._keeping = asyncio.create_task(keep_alive(self._live_once))
@@ -30,7 +32,7 @@ class Supervision:
     async def _live_once(self) -> None:
         try:
             process = self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-m", "ally.supervisor"),
+                *(sys.executable, "-I", "-m", "ally.supervisor", *self._only),
                 env=self._environment,
                 cwd=self._home.root,
                 stdin=PIPE,

@@ -24,7 +24,7 @@ async def serve(terminal: Terminal, parent: int) -> None:
 async def trust(terminal: Terminal, name: str, trusted: bool) -> None:
     # Trust can be taken back from a folder that is gone.
     folder = inputs.folder(name) if trusted else inputs.utf8(str(inputs.path(name)))
-    async with stack.services(terminal.home) as services, services.lanes() as lanes:
+    async with stack.services(terminal.home, "lanes") as services, services.lanes() as lanes:
         await lanes.SetTrust(Trust(folder=folder, trusted=trusted))
     verdict = "may now run" if trusted else "will not run"
     terminal.view.say(harmless(f"Hooks and MCP commands in {folder} {verdict}."))

@@ -57,7 +57,7 @@ async def _examine(terminal: Terminal) -> int:
 
 async def _findings(home: Home, view: View) -> AsyncIterator[Finding]:
     yield Finding("Ally", "ok", f"{version('harness-ally')}, on Python {platform.python_version()}")
-    async with stack.services(home, "cli_manager", "lanes") as services:
+    async with stack.services(home) as services:
         await services.healthy()
         yield await _state(home, services)
         async with services.cli_manager() as cli_manager:

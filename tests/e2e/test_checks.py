@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from ally.terminal.script import Reply, shell
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.lanes_pb2 import ListDispatchesRequest
@@ -60,6 +62,7 @@ async def test_every_harness_has_the_tools_and_its_shell_edits_reach_the_ledger(
     assert (list(last.work.files), last.verification) == (["new", "old"], turn.result.verification)
 
 
+@pytest.mark.sampled
 async def test_stop_ends_a_running_check_and_records_the_unfinished_work(stack, harness):
     session = await stack.session(harness, made_with(stack, "sleep 953"))
     edit = Reply(calls=[shell("echo text > new")])

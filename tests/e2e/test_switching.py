@@ -209,6 +209,7 @@ async def test_the_instruction_outlives_a_clis_own_compaction(stack, cli):
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_text("damaged\n")])
+@pytest.mark.sampled
 async def test_a_lost_transcript_costs_one_fresh_start(tmp_path, model, cli, harm):
     async with booted(tmp_path, model) as stack:
         session = await stack.session(cli)

@@ -98,6 +98,7 @@ async def test_a_retired_cli_resumes(tmp_path, model, limit, newer_survives):
     assert not stack.commands()
 
 
+@pytest.mark.sampled
 async def test_a_background_command_outlives_turns_until_the_user_ends_it(stack, cli):
     session = await stack.session(cli)
     plain = await session.say("Look", Reply(calls=[shell("ls")]), Reply("Seen."))

@@ -120,6 +120,7 @@ async def test_a_disk_that_fills_in_mid_turn_and_stays_full(ally, model):
         await assert_goes_on(computer, model, ally, result["session"])
 
 
+@pytest.mark.long
 async def test_a_read_only_state_folder(ally, model):
     def read_only(folder):
         return machine(ally, "--ro-bind", folder, folder)

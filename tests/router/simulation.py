@@ -135,9 +135,7 @@ class Copy:
             world.sessions = {k: kept for k, kept in world.sessions.items() if kept[0] != folder}
         process = Cli(self, spec.harness.id, folder, native_id)
         world.processes.append(process)
-        setup = SimpleNamespace(
-            launch=Launch(), trusted=True, project_folders=[], token="token", base_url="url"
-        )
+        setup = SimpleNamespace(launch=Launch(), untrusted_files="", token="token", base_url="url")
         return Worker(spec, setup, process.route, process, process.native_id, bool(native_id))
 
     async def _call_store(self, method, *arguments):

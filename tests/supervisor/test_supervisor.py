@@ -134,6 +134,7 @@ def test_a_run_between_two_supervisors_is_not_swept(tmp_path):
 
 
 @pytest.mark.parametrize("victims", ["starter", "supervisor", "both"])
+@pytest.mark.sampled
 async def test_nothing_outlives_a_sigkill(tmp_path, busy, victims):
     starter, supervisor, family = busy
     served = supervisor.children(recursive=True)

@@ -50,6 +50,7 @@ def test_an_unknown_session(ally):
     assert "ally sessions" in message_of(ally("run", "--session", "nobody", "Go"))
 
 
+@pytest.mark.long
 def test_a_session_outlives_every_mistake(ally, model):
     session = objects(ally("run", "--json", "Remember the walrus").stdout)[-1]["session"]
 

@@ -266,6 +266,7 @@ async def test_the_plugin_refuses_another_version_even_if_dsh_allows_it(ally, in
         assert not supervisors(ally)
 
 
+@pytest.mark.long
 async def test_a_missing_python_is_explained_and_tried_again(ally, installed):
     python = ally.workspace / "python"
     edit(installed / PATCH, '"python": "', f'"python": "{python}", "was": "')
@@ -277,6 +278,7 @@ async def test_a_missing_python_is_explained_and_tried_again(ally, installed):
         await until(lambda: list(ally.home.glob("run/*/router")))
 
 
+@pytest.mark.long
 async def test_dshs_own_harness_works_when_the_services_cannot_start(ally, installed, model):
     (ally.home / "settings.toml").write_text("not toml")
     async with dsh_web(ally, installed) as dsh:

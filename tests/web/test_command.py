@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import psutil
+import pytest
 from playwright.async_api import expect
 
 from tests.support.stack import model_environment, until
@@ -30,6 +31,7 @@ async def test_a_port_in_use_is_named(tmp_path, model):
     assert f"Port {port} is in use" in stderr.decode()
 
 
+@pytest.mark.long
 async def test_restarts_keep_the_lane_open_the_new_folder_and_leave_nothing(
     tmp_path, model, browser
 ):

@@ -65,6 +65,7 @@ def test_a_session_outlives_every_mistake(ally, model):
     assert "walrus" in model.requests[-1].text
 
 
+@pytest.mark.long
 def test_a_failed_install(ally, model):
     tools = ally.workspace.parent / "tools"
     tools.mkdir()

@@ -4,6 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
+import pytest
 from aiohttp.test_utils import RawTestServer
 
 from ally.common.home import package_folder
@@ -13,6 +14,7 @@ from tests.support.environment import TOOLS
 from tests.support.projects import put
 
 
+@pytest.mark.long
 async def test_only_a_version_that_passes_is_switched_to(ally):
     tools = ally.workspace / "tools"
     tools.mkdir()

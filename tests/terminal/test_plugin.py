@@ -217,6 +217,7 @@ async def test_dsh_starts_the_services_restarts_them_and_takes_them_along(ally, 
         assert not run.folder.exists()
 
 
+@pytest.mark.long
 async def test_the_page_of_plain_dsh_web_offers_the_preset_and_runs_a_cli(ally, installed, model):
     model.play(Reply(text="Hello from the page."))
     workspace = {"id": "workspace-controller", "config": {"documentsDirectory": ally.env["HOME"]}}
@@ -240,6 +241,7 @@ async def test_ally_web_on_that_home_loads_the_plugin_once(ally, installed):
         assert (run / "dsh.out").read_text() == ""
 
 
+@pytest.mark.long
 async def test_dsh_joins_the_services_of_ally_serve(ally, installed, model):
     serve = ally.start("serve")
     told = json.loads(serve.stdout.readline())

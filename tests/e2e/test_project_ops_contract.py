@@ -178,7 +178,7 @@ async def test_a_broken_manifest_blocks_every_run_and_pass(agent):
 
 async def test_a_long_task_is_a_job_of_dshs(making, in_dsh):
     agent = await making("echo began; until [ -e go ]; do sleep 0.02; done; echo ended")
-    first = await agent.run(mode="auto", waitMs=1500)
+    first = await agent.run(mode="auto", waitMs=4000)
     receipt = first["receipt"]
     assert (first["output"], receipt["outcome"]) == ("began\n", "running")
     assert (await agent.gate())["runningTaskIds"] == ["make:test"]

@@ -1,6 +1,6 @@
 """The project tools over MCP's streamable HTTP, with no sessions and no streams.
 
-The official package would double this process's memory and start-up time for these four methods.
+The official package would bring a second web stack into this process, for four methods.
 """
 
 from collections.abc import Awaitable, Callable

@@ -12,14 +12,13 @@ from .description import Cli, Description
 from .packages import owning_package, release
 from .pieces import (
     MANAGED_NODE,
-    NODE,
-    NPM,
     CondaPiece,
     NpmPiece,
     Plan,
     cli_piece,
     helper_piece,
     node_piece,
+    npm_in,
     plugin_piece,
 )
 from .probes import Probes
@@ -72,11 +71,8 @@ class Machine:
         if npm := self._npm():
             return Plan([], npm), npm
         piece = node_piece()
-        folder = self._home.tools / piece.folder
-        return Plan([] if piece.find(self._home) else [piece], []), [
-            str(folder / NODE),
-            str(folder / NPM),
-        ]
+        plan = Plan([] if piece.find(self._home) else [piece], [])
+        return plan, npm_in(self._home.tools / piece.folder)
 
     def plan_install(self, harness: str, description: Description, only_if_missing: bool) -> Plan:
         look = self.survey if only_if_missing else self._managed

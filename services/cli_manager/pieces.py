@@ -82,6 +82,11 @@ def node_piece(minimum: str = MANAGED_NODE) -> CondaPiece:
     )
 
 
+def npm_in(node: Path) -> list[str]:
+    """The command that runs the npm of the managed Node in that folder."""
+    return [str(node / NODE), str(node / NPM)]
+
+
 def helper_piece(command: str) -> CondaPiece:
     package = _HELPERS[command]
     return CondaPiece(

@@ -23,6 +23,8 @@ class UserSetup:
         self.folder = Path(os.environ.get(user.variable) or user.folder).expanduser().absolute()
         self._user = user
         self._hidden = hidden
+        self._parsed: dict[Path, Any] = {}
+        """Several entries may borrow from one file, which can be megabytes long."""
 
     def merged(
         self, description: Description, values: Mapping[str, str], asking: bool
@@ -50,7 +52,9 @@ class UserSetup:
         path = self.folder / Path(borrowed.source).expanduser()
         picked: dict[str, Any] = {}
         try:
-            settings = parse_settings(path.name, self._read(path))
+            if path not in self._parsed:
+                self._parsed[path] = parse_settings(path.name, self._read(path))
+            settings = self._parsed[path]
             for key in borrowed.at:
                 settings = settings.get(render(key, values), {})
             for key in borrowed.keys:

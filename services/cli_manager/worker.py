@@ -23,7 +23,7 @@ from ..common.service import dismissal
 from . import downloads
 from .installer import Report
 from .packages import first_file
-from .pieces import NODE, NPM, CondaPiece, Piece, Plan
+from .pieces import CondaPiece, Piece, Plan, npm_in
 
 
 async def install(home: Home, plan: Plan) -> None:
@@ -45,7 +45,7 @@ async def _install_lacking(home: Home, plan: Plan, scratch: Path) -> None:
     lacking = [piece for piece in plan.pieces if not piece.find(home)]
     if isinstance(plan.npm, CondaPiece):
         node = (scratch if plan.npm in lacking else home.tools) / plan.npm.folder
-        npm = [str(node / NODE), str(node / NPM)]
+        npm = npm_in(node)
     else:
         npm = plan.npm
 

@@ -34,6 +34,11 @@ def inherited(
     return env
 
 
+def scratch_folders(scratch: Path) -> list[Path]:
+    """Those that `sandboxed` points to, which must exist and be writable."""
+    return [scratch / "tmp", scratch / "cache"]
+
+
 def sandboxed(scratch: Path) -> dict[str, str]:
     """Moves temporary files and package caches to where a sandboxed CLI can write."""
     return {

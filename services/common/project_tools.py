@@ -10,7 +10,7 @@ SERVER = "ally"
 """The name under which a CLI knows them as MCP tools."""
 
 MAX_WAIT_MS = 50_000
-"""The CLIs give up on an MCP call after a minute."""
+"""Under the minute after which MCP clients commonly give up on a call."""
 
 GUIDANCE = (
     "To verify changes to the project, call task_plan, then task_run for each of its tasks in "

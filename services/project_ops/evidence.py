@@ -7,11 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from ..common.errors import Refused
 from .tasks import Task
 
 MAX_EXECUTIONS = 20_000
-MAX_RUNNING = 64
 MAX_OUTPUT = 16_000
 """The characters of unread output that an execution keeps, from its end."""
 
@@ -59,16 +57,11 @@ class Evidence:
     def __init__(self) -> None:
         self._executions: dict[str, Execution] = {}
         self._newest: dict[str, dict[str, Execution]] = defaultdict(dict)
-        self._running: set[Execution] = set()
 
     def record(self, execution: Execution) -> None:
         """Before it starts, so that a new attempt outranks an old success from then on."""
-        self._running = {other for other in self._running if not other.ended.is_set()}
-        if len(self._running) >= MAX_RUNNING:
-            raise Refused("TOO_MANY_TASKS", f"{MAX_RUNNING} tasks are running. Wait for one.")
         if len(self._executions) >= MAX_EXECUTIONS:
             self._forget(next(it for it in self._executions.values() if it.ended.is_set()))
-        self._running.add(execution)
         self._executions[execution.id] = execution
         self._newest[execution.scope][execution.task.id] = execution
 

@@ -25,6 +25,7 @@ class Manifests:
         self.diagnostics: list[Diagnostic] = []
         self.consulted: set[str] = set()
         self._source = source
+        self._texts: dict[str, str | None] = {}
 
     def report(self, code: str, message: str) -> None:
         self.diagnostics.append(Diagnostic(self._source, code, message))
@@ -35,6 +36,11 @@ class Manifests:
 
     def text(self, path: str) -> str | None:
         """With plain line ends. None if it is missing or cannot be used."""
+        if path not in self._texts:
+            self._texts[path] = self._read(path)
+        return self._texts[path]
+
+    def _read(self, path: str) -> str | None:
         if not self.exists(path):
             return None
         try:

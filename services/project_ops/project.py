@@ -40,8 +40,9 @@ class Project:
             self.tasks |= {task.id: task for task in sorted(declared.tasks, key=lambda t: t.id)}
             self.diagnostics += dict.fromkeys(manifests.diagnostics)
             consulted |= manifests.consulted
+            known = {"", *declared.needs}
             for workspace, needed in declared.needs.items():
-                self.needs.setdefault(workspace, set()).update(needed & {"", *declared.needs})
+                self.needs.setdefault(workspace, set()).update(needed & known)
         if len(self.tasks) > MAX_TASKS:
             message = f"There are over {MAX_TASKS:,} tasks. Work in one part of the project."
             self.diagnostics.append(Diagnostic("all", "task-limit", message))

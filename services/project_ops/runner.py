@@ -22,6 +22,7 @@ from .project import Project
 from .tasks import Task
 from .workbench import Scope, Workbench
 
+MAX_RUNNING = 64
 OUTCOMES = {
     CommandEnd.KIND_KILLED: "aborted",
     CommandEnd.KIND_DECLINED: "blocked",
@@ -49,6 +50,8 @@ class Runner:
     def start(
         self, scope: Scope, project: Project, task: Task, *, ask: bool, foreground: bool = True
     ) -> Execution:
+        if len(self._running) >= MAX_RUNNING:
+            raise Refused("TOO_MANY_TASKS", f"{MAX_RUNNING} tasks are running. Wait for one.")
         digests = project.manifest_digest(task), project.source_digest(task)
         self._bench.evidence.record(execution := Execution(scope.key, task, *digests, foreground))
         life = asyncio.create_task(self._run(scope, execution, ask))
@@ -106,7 +109,7 @@ class Runner:
     async def _request(self, scope: Scope, task: Task, mark: str) -> CommandRequest:
         env, info = self._bench.env, scope.info
         scratch = env.home.checks / sha256(bytes(scope.root)).hexdigest()[:16]
-        own = [scratch / "tmp", scratch / "cache"]
+        own = environment.scratch_folders(scratch)
         wrapper = await confine(env, self._bench.host, scope.session, info.policy, [], own)
         for folder in own if wrapper else ():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

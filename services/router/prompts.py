@@ -16,6 +16,7 @@ from ally_protos.v1.turn_pb2 import (
 )
 
 from ..common.project_tools import GUIDANCE
+from ..common.verification import verification_word
 from .answer import END_MARKER
 from .conversation import Conversation, Said, digest, inert
 from .plan import Plan
@@ -104,7 +105,7 @@ def compose(plan: Plan, conversation: Conversation, ledger: str, now: str) -> st
 
 
 def checks(verification: Verification.ValueType) -> str:
-    word = Verification.Name(verification).removeprefix("VERIFICATION_").replace("_", " ").lower()
+    word = verification_word(verification)
     return f"<ally:checks>By the receipts of its checks, the work is now: {word}.</ally:checks>"
 
 

@@ -128,7 +128,7 @@ class Launcher:
         cwd = Path(setting.cwd)
         if not cwd.is_dir():
             raise Refused("NO_FOLDER", f"{cwd} is missing. Restore it, or start a new session.")
-        own, host = [home, scratch / "tmp", scratch / "cache"], self._peers.host
+        own, host = [home, *environment.scratch_folders(scratch)], self._peers.host
         wrapper = await confine(self._env, host, setting.session, setting.policy, [config], own)
         opened = await route.open(harness.wire, setting.session)
         request = GetLaunchRequest(

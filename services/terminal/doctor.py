@@ -129,9 +129,8 @@ async def _live(terminal: Terminal) -> int:
     view.note("The model is scripted: no key is used, and no provider is called.")
     view.status("Starting")
     async with stack.services(terminal.home, "cli_manager") as services:
-        await services.prepare_host(
-            view.note
-        )  # Here, where the user's proxy and registry are known.
+        # Here, where the user's proxy and registry are known.
+        await services.prepare_host(view.note)
     async with laboratory(terminal.home, view.note) as lab:
         async with lab.services.cli_manager() as cli_manager:
             listed = await cli_manager.ListHarnesses(ListHarnessesRequest())

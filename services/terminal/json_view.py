@@ -8,6 +8,7 @@ from ally_protos.v1.model_pb2 import Usage
 from ally_protos.v1.turn_pb2 import STATUS_COMPLETED, Activity, Outcome, Question, Status, TurnEvent
 
 from ..common.errors import AllyError
+from ..common.verification import verification_word
 from . import wording
 from .output import Output
 from .view import Ending
@@ -93,7 +94,7 @@ def result_fields(ending: Ending) -> Json:
         "lane": wording.lane(result.lane),
         "lane_reason": result.lane_reason or None,
         "warm": result.warm,
-        "verification": wording.verification(result.verification),
+        "verification": verification_word(result.verification),
         "usage": usage_fields(result.usage),
     }
     if result.status == STATUS_COMPLETED:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.model_pb2 import Usage
-from ally_protos.v1.turn_pb2 import Activity, LaneMode, Question, Verification
+from ally_protos.v1.turn_pb2 import Activity, LaneMode, Question
 
+from ..common.verification import verification_word
 from .view import Ending
 
 # Controls become their visible pictures, such as ␛. One character at a time, so that a sequence
@@ -40,10 +41,6 @@ def enum_word(name: str, prefix: str) -> str:
 
 def lane(mode: LaneMode.ValueType) -> str | None:
     return enum_word(LaneMode.Name(mode), "LANE_MODE_") if mode else None
-
-
-def verification(state: Verification.ValueType) -> str:
-    return enum_word(Verification.Name(state), "VERIFICATION_").replace("_", " ")
 
 
 def action(activity: Activity, cwd: str) -> str:
@@ -81,7 +78,7 @@ def closing(ending: Ending) -> str:
     if (rate := cache_hit_rate(result.usage)) is not None:
         sent, received = count(all_input(result.usage)), count(result.usage.output)
         parts += [f"{sent} in, {received} out", f"{rate:.0%} cached"]
-    parts.append(verification(result.verification))
+    parts.append(verification_word(result.verification))
     if mode := lane(result.lane):
         parts.append(f"{mode}: {result.lane_reason}" if result.lane_reason else mode)
     return one_line(" · ".join(filter(None, parts)))

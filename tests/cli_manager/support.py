@@ -6,7 +6,6 @@ from pathlib import Path
 from ally.common.peer import Peer
 from ally_protos.v1 import cli_manager_pb2 as pb
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
-from tests.support.environment import TOOLS
 from tests.support.services import new_run, running
 
 TOKEN = "made-up-route-token"
@@ -33,11 +32,6 @@ def script(path, body):
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
     return path
-
-
-def node_folder():
-    """Holds a real node and npm."""
-    return max(TOOLS.glob("node-*")) / "bin"
 
 
 class Manager:

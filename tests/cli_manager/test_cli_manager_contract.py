@@ -11,8 +11,9 @@ import pytest
 from ally.common.errors import Invalid, NotFound, Refused
 from ally_protos.v1.cli_manager_pb2 import ListHarnessesRequest, Program
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
-from tests.cli_manager.support import TOKEN, booted, description, node_folder, script
+from tests.cli_manager.support import TOKEN, booted, description, script
 from tests.support.environment import API_KEY, TOOLS, scratch_environment
+from tests.support.tools import node_folder
 
 SHIPPED = ["claude-code", "codex", "kimi-code"]
 

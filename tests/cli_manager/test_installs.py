@@ -12,8 +12,9 @@ from aiohttp.test_utils import RawTestServer
 from ally.common.errors import Refused, Unavailable
 from ally_protos.v1.cli_manager_pb2 import Program
 from tests.cli_manager.registry import PASSWORD, Registry
-from tests.cli_manager.support import booted, description, node_folder, script
+from tests.cli_manager.support import booted, description, script
 from tests.support.environment import scratch_environment
+from tests.support.tools import node_folder
 
 
 @pytest.fixture

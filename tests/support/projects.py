@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support.environment import TOOLS
+from tests.support.tools import node_folder
 
 
 def put(root, files):
@@ -45,6 +45,6 @@ def monorepo(root, test="grep -q good code"):
 
 def offer_npm(folder):
     """Puts the managed Node's npm on the PATH of the scratch environment in that folder."""
-    programs = next(TOOLS.glob("node-*/bin"))
+    programs = node_folder()
     (npm := folder / "path/npm").write_text(f'#!/bin/sh\nPATH={programs}:$PATH exec npm "$@"\n')
     npm.chmod(0o755)

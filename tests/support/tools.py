@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from ally.common.peer import Peer
 from ally_protos.v1.cli_manager_pb2 import InstallRequest, ListHarnessesRequest, PrepareHostRequest
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
-from tests.support.environment import scratch_environment
+from tests.support.environment import TOOLS, scratch_environment
 from tests.support.services import new_run, running
 
 
@@ -22,6 +22,20 @@ def provide_tools():
     # In a thread, because the caller's may already have an event loop.
     with TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, _install_all(scratch_environment(Path(folder)))).result()
+
+
+def link_tools(tools, without=()):
+    """A tools folder of the test's own, with links to the shared pieces but those named."""
+    tools.mkdir(parents=True, exist_ok=True)
+    for piece in TOOLS.iterdir():
+        if not piece.name.startswith((".", *without)):
+            (tools / piece.name).symlink_to(piece)
+    return tools
+
+
+def node_folder():
+    """Holds a real node and npm."""
+    return max(TOOLS.glob("node-*")) / "bin"
 
 
 async def _install_all(env):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.environment import TOOLS
+from tests.support.tools import link_tools
 from tests.terminal.rig import objects
 
 
@@ -67,11 +67,7 @@ def test_a_session_outlives_every_mistake(ally, model):
 
 @pytest.mark.long
 def test_a_failed_install(ally, model):
-    tools = ally.workspace.parent / "tools"
-    tools.mkdir()
-    for piece in TOOLS.iterdir():
-        if not piece.name.startswith(("codex", ".")):
-            (tools / piece.name).symlink_to(piece)
+    tools = link_tools(ally.workspace.parent / "tools", without=["codex"])
     # The scripted model answers 404 to all that a registry is asked.
     ally.env |= {"ALLY_TOOLS": str(tools), "npm_config_registry": model.url}
 

@@ -2,8 +2,8 @@
 
 from ally.terminal.self_test import TRIALS
 from tests.cli_manager.support import description, script
-from tests.support.environment import TOOLS
 from tests.support.projects import put
+from tests.support.tools import link_tools
 from tests.terminal.rig import objects
 
 
@@ -27,11 +27,7 @@ def test_each_problem_has_its_remedy_and_the_rest_is_still_examined(ally):
 
 
 def test_the_live_test_passes_a_sound_harness_and_fails_a_broken_one(ally, model):
-    tools = ally.workspace / "tools"
-    tools.mkdir()
-    for piece in TOOLS.glob("[!.]*"):
-        if not piece.name.startswith(("claude-code", "kimi-code", "opencode")):
-            (tools / piece.name).symlink_to(piece)
+    tools = link_tools(ally.workspace / "tools", without=["claude-code", "kimi-code", "opencode"])
     script(tools / "acme@1.2.0/node_modules/acme-cli/bin/acme", "exit 3")
     put(ally.home, {"harnesses/acme.toml": description()})
 

@@ -12,14 +12,12 @@ from tests.cli_manager.registry import Registry
 from tests.cli_manager.support import ACME
 from tests.support.environment import TOOLS
 from tests.support.projects import put
+from tests.support.tools import link_tools
 
 
 @pytest.mark.long
 async def test_only_a_version_that_passes_is_switched_to(ally):
-    tools = ally.workspace / "tools"
-    tools.mkdir()
-    for piece in TOOLS.glob("[!.]*"):
-        (tools / piece.name).symlink_to(piece)
+    tools = link_tools(ally.workspace / "tools")
     shipped = (package_folder("ally.cli_manager") / "harnesses/codex.toml").read_text()
     described = re.sub(r"\[program\].*?\n\n", lambda _: f"{ACME}\n", shipped, flags=re.DOTALL)
     put(ally.home, {"harnesses/acme.toml": described.replace('"Codex"', '"Acme"')})

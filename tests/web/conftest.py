@@ -1,9 +1,8 @@
 import pytest
 
 from ally.terminal.scripted_model import ScriptedModel
-from tests.support.environment import TOOLS
 from tests.support.stack import model_environment
-from tests.support.tools import provide_tools
+from tests.support.tools import link_tools, provide_tools
 from tests.support.web import Tab, chromium, serving
 
 
@@ -28,11 +27,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 async def server(folder, model):
     """It asks before each command, and lacks Kimi Code."""
-    tools = folder / "tools"
-    tools.mkdir()
-    for tool in TOOLS.iterdir():
-        if not tool.name.startswith(("kimi-code", ".")):
-            (tools / tool.name).symlink_to(tool)
+    tools = link_tools(folder / "tools", without=["kimi-code"])
     env = model_environment(folder, model, ALLY_TOOLS=str(tools), ALLY_APPROVALS="ask")
     async with serving(env, folder / "shop") as running:
         yield running

@@ -251,7 +251,8 @@ async def test_with_our_services_down_dsh_can_still_be_chosen(tab, model, server
         await tab.item("DSH").click()
         await expect(tab.button("Harness: DSH")).to_be_visible()
         model.play(Reply("Still here."))
-        await expect(await tab.say("Anyone?")).to_contain_text("DSH · deepseek-flash")
+        badge = await tab.say("Anyone?")
+        await expect(badge.get_by_role("button")).to_have_text("DSH · deepseek-flash")
         await expect(tab.text("Still here.")).to_be_visible()
 
     session = tab.our_requests[-1].post_data_json["session"]

@@ -1,7 +1,8 @@
 """Brings a description that was written for an earlier release up to today's format."""
 
-import tomllib
 from typing import Any
+
+import tomli
 
 
 def migrated(table: dict[str, Any]) -> dict[str, Any]:
@@ -12,7 +13,7 @@ def migrated(table: dict[str, Any]) -> dict[str, Any]:
             raise ValueError('`files."acp.toml"` and `acp` are both set. Keep only `acp`')
         case {"files": {"acp.toml": text, **files}}:
             try:
-                return {**table, "files": files, "acp": tomllib.loads(text)}
-            except tomllib.TOMLDecodeError, AttributeError, TypeError:
+                return {**table, "files": files, "acp": tomli.loads(text)}
+            except tomli.TOMLDecodeError, AttributeError, TypeError:
                 raise ValueError('`files."acp.toml"` is not TOML text. Use `acp` instead') from None
     return table

@@ -1,16 +1,16 @@
 """Parsing, picking from and merging the tables of a CLI's settings. No I/O."""
 
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyjson5
+import tomli
 
 
 def parse_settings(name: str, text: str) -> Any:
     """TOML or JSON with comments, by the file's name. Raises ValueError."""
     if name.endswith(".toml"):
-        return tomllib.loads(text)
+        return tomli.loads(text)
     try:
         return pyjson5.decode(text.strip() or "{}")
     except pyjson5.Json5Exception:

@@ -47,10 +47,12 @@ class Session:
         if self._start_ahead:
             await self._open(OpenRequest(start_ahead=True))
 
-    async def send(self, turn: TurnStream, text: str, images: Sequence[Image] = ()) -> None:
-        await turn.run(
-            self._console, PromptRequest(session=self.state.session, text=text, images=images)
-        )
+    async def send(
+        self, turn: TurnStream, text: str, images: Sequence[Image] = (), check: bool | None = None
+    ) -> None:
+        """`check` overrides the setting of that name."""
+        prompt = PromptRequest(session=self.state.session, text=text, images=images, check=check)
+        await turn.run(self._console, prompt)
 
     async def report(self) -> SessionReport:
         async with self._console() as console:

@@ -59,8 +59,8 @@ class TaskCollect(Arguments):
 
 
 class VerificationGate(Arguments):
-    """Says whether the receipts prove a plan: passed, failed, stale or pending. Without
-    receiptIds it uses each task's newest."""
+    """Says whether the receipts prove a plan: passed, failed, stale or pending. It uses
+    each task's newest, so receiptIds is optional."""
 
     plan_digest: Digest
     goal: Goal = "verify"

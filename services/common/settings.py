@@ -1,13 +1,13 @@
 """The user's settings: one TOML file, overridden by ALLY_* variables."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import tomli
 
 from .errors import Invalid
 from .home import Home
@@ -19,6 +19,10 @@ class Settings(msgspec.Struct, frozen=True):
     harness: str = "dsh"
     """For a new session that names none."""
     approvals: Literal["sandbox", "ask"] = "sandbox"
+    check: bool = False
+    """Run the project's checks after each turn that changed files."""
+    check_retries: Annotated[int, msgspec.Meta(ge=0, le=10)] = 2
+    """How often in a turn the agent is given failed checks to mend."""
     allowed_tools: tuple[str, ...] = ()
     """Globs for the MCP tools that need no approval."""
     writable_roots: tuple[str, ...] = ()
@@ -69,10 +73,10 @@ def _items(text: str) -> list[str]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomli.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise Invalid("BAD_TOML", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, OSError) as error:
+    except (tomli.TOMLDecodeError, OSError) as error:
         raise Invalid("BAD_TOML", f"{path} cannot be read as TOML: {error}") from None
 
 

@@ -51,7 +51,7 @@ def end(db: Connection, ending: Dispatch, now_ms: int) -> Dispatch:
     if record.status:
         return record
     record.status, record.lane, record.lane_reason = ending.status, ending.lane, ending.lane_reason
-    record.verification = ending.verification
+    _copy_verification(ending, record)
     record.denials[:] = ending.denials
     _count(db, record, ending.usage, now_ms)
     if ending.HasField("work"):
@@ -60,8 +60,21 @@ def end(db: Connection, ending: Dispatch, now_ms: int) -> Dispatch:
     return record
 
 
+def set_verification(db: Connection, checked: Dispatch) -> Dispatch:
+    _copy_verification(checked, record := _begun(db, checked))
+    _rewrite(db, record)
+    return record
+
+
 def since_turn(db: Connection, session: str, turn: int) -> list[Dispatch]:
     return [Dispatch.FromString(record) for (record,) in _in_order(db, session, turn)]
+
+
+def _copy_verification(given: Dispatch, record: Dispatch) -> None:
+    record.verification = given.verification
+    record.ClearField("verification_note")
+    if given.HasField("verification_note"):
+        record.verification_note.CopyFrom(given.verification_note)
 
 
 def _count(db: Connection, record: Dispatch, so_far: Usage, now_ms: int) -> None:

@@ -134,10 +134,31 @@ def _3_grants(db: Connection) -> None:
     )
 
 
+def _4_receipts(db: Connection) -> None:
+    _execute(
+        db,
+        """
+        -- The rowid tells which were put last.
+        CREATE TABLE receipts (
+            folder TEXT,
+            task   TEXT,
+            record BLOB NOT NULL,  -- A Receipt of receipt.proto.
+            UNIQUE (folder, task)
+        );
+
+        CREATE TABLE authorships (
+            folder TEXT PRIMARY KEY,
+            record BLOB NOT NULL  -- An Authorship of receipt.proto.
+        ) WITHOUT ROWID;
+        """,
+    )
+
+
 MIGRATIONS: list[Callable[[Connection], None]] = [
     _1_create_tables,
     _2_delegations_watermarks_and_sizes,
     _3_grants,
+    _4_receipts,
 ]
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from ally_protos.v1 import lanes_pb2 as pb
 from ally_protos.v1.lanes_pb2_grpc import LanesServicer, add_LanesServicer_to_server
+from ally_protos.v1.receipt_pb2 import CheckRecords
 
 from ..common.server import Context, Register
 from ..common.service import Environment
@@ -45,6 +46,9 @@ class Lanes(LanesServicer):
 
     async def EndDispatch(self, request: pb.Dispatch, context: Context) -> pb.Dispatch:
         return await self._run(self._store.end_dispatch, request)
+
+    async def SetVerification(self, request: pb.Dispatch, context: Context) -> pb.Dispatch:
+        return await self._run(self._store.set_verification, request)
 
     async def ListDispatches(
         self, request: pb.ListDispatchesRequest, context: Context
@@ -87,6 +91,13 @@ class Lanes(LanesServicer):
 
     async def ForgetGrants(self, request: pb.FolderRef, context: Context) -> pb.Grants:
         return pb.Grants(grants=await self._run(self._store.forget_grants, request.folder))
+
+    async def PutCheckRecords(self, request: CheckRecords, context: Context) -> CheckRecords:
+        await self._run(self._store.put_check_records, request)
+        return request
+
+    async def GetCheckRecords(self, request: pb.FolderRef, context: Context) -> CheckRecords:
+        return await self._run(self._store.get_check_records, request.folder)
 
     async def _run[*Arguments, T](
         self, method: Callable[[*Arguments], T], *arguments: *Arguments

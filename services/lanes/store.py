@@ -5,10 +5,11 @@ from collections.abc import Callable
 from sqlite3 import Connection
 
 from ally_protos.v1.lanes_pb2 import Dispatch, Grant, Holder, Lane, LaneKey, UsageTable, Watermark
+from ally_protos.v1.receipt_pb2 import CheckRecords
 
 from ..common.errors import Invalid
 from ..common.home import Home
-from . import claims, dispatches, eviction, grants, holders, totals, trust
+from . import claims, dispatches, eviction, grants, holders, receipts, totals, trust
 from .database import Access, Database
 
 
@@ -63,6 +64,9 @@ class Store:
     def end_dispatch(self, ending: Dispatch) -> Dispatch:
         _require(status=ending.status)
         return self._transact(Access.WRITE, lambda db: dispatches.end(db, ending, self._now_ms()))
+
+    def set_verification(self, checked: Dispatch) -> Dispatch:
+        return self._transact(Access.WRITE, lambda db: dispatches.set_verification(db, checked))
 
     def list_dispatches(self, session: str, from_turn: int = 0) -> list[Dispatch]:
         return self._transact(Access.READ, lambda db: dispatches.since_turn(db, session, from_turn))
@@ -133,6 +137,13 @@ class Store:
     def forget_grants(self, folder: str) -> list[Grant]:
         place = trust.resolve(folder)
         return self._transact(Access.DURABLE, lambda db: grants.forget(db, place))
+
+    def put_check_records(self, records: CheckRecords) -> None:
+        _require(folder=records.folder)
+        self._transact(Access.WRITE, lambda db: receipts.put(db, records))
+
+    def get_check_records(self, folder: str) -> CheckRecords:
+        return self._transact(Access.READ, lambda db: receipts.get(db, folder))
 
     def _now_ms(self) -> int:
         return int(self._clock() * 1000)

@@ -1,16 +1,21 @@
 """The ProjectOps service."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.host_pb2 import Workspace
 from ally_protos.v1.host_pb2_grpc import HostStub
+from ally_protos.v1.lanes_pb2 import FolderRef
+from ally_protos.v1.lanes_pb2_grpc import LanesStub
 from ally_protos.v1.project_ops_pb2 import (
     CheckEvent,
     CheckRequest,
+    Declared,
     ReviewRequest,
     ReviewResponse,
     ToolRequest,
@@ -24,17 +29,22 @@ from ..common.peer import Peer
 from ..common.server import Context, Register
 from ..common.service import Environment
 from .caches import start_trimming
+from .checks import authorship
 from .checks.check import check
-from .checks.review import review
+from .checks.evidence import Evidence
+from .checks.review import first_look, review
 from .checks.runner import Runner
+from .checks.scope import Scope, printable
 from .checks.tools import ToolCaller
-from .checks.workbench import Scope, Workbench, printable
+from .checks.workbench import Workbench
+from .proposal.propose import declare
 
 
 @asynccontextmanager
 async def project_ops(env: Environment) -> AsyncIterator[Register]:
     start_trimming(env.home.caches, env.settings.cache_megabytes * 2**20)
-    bench = Workbench(env)
+    lanes = Peer(env.run, "lanes", LanesStub)
+    bench = Workbench(env, Evidence(lanes))
     host = Peer(env.run, "host", HostStub)
     cli_manager = Peer(env.run, "cli_manager", CliManagerStub)
     runner = Runner(bench, host, Confiner(env, host, cli_manager))
@@ -42,8 +52,7 @@ async def project_ops(env: Environment) -> AsyncIterator[Register]:
         yield partial(add_ProjectOpsServicer_to_server, ProjectOps(bench, runner))
     finally:
         await runner.close()
-        await host.close()
-        await cli_manager.close()
+        await asyncio.gather(host.close(), cli_manager.close(), lanes.close())
 
 
 class ProjectOps(ProjectOpsServicer):
@@ -58,17 +67,32 @@ class ProjectOps(ProjectOpsServicer):
         return ToolResult(text=printable(json.dumps(result, ensure_ascii=False)))
 
     async def Watch(self, request: Workspace, context: Context) -> WatchResponse:
-        await review(self._bench, Scope.of("", request), since_ms=0)
+        await first_look(self._bench, Scope.of("", request))
         return WatchResponse()
 
     async def Review(self, request: ReviewRequest, context: Context) -> ReviewResponse:
-        if not (request.since_ms or self._bench.evidence.has_any(request.session)):
-            return ReviewResponse()
-        return await review(
-            self._bench, Scope.of(request.session, request.workspace), request.since_ms
-        )
+        return await review(self._bench, Scope.of(request.session, request.workspace), request)
 
     async def Check(self, request: CheckRequest, context: Context) -> AsyncIterator[CheckEvent]:
         scope = Scope.of(request.session, request.workspace)
-        async for event in check(self._bench, self._runner, scope, request.everything):
-            yield event
+        async with aclosing(check(self._bench, self._runner, scope, request)) as events:
+            async for event in events:
+                yield event
+
+    async def Locate(self, request: FolderRef, context: Context) -> FolderRef:
+        return FolderRef(folder=str(_root(request)))
+
+    async def Declare(self, request: FolderRef, context: Context) -> Declared:
+        snapshot = await self._bench.checkout(_root(request)).watch.snapshot()
+        declared = await asyncio.to_thread(declare, snapshot)
+        await self.Accept(request, context)
+        return declared
+
+    async def Accept(self, request: FolderRef, context: Context) -> FolderRef:
+        snapshot = await self._bench.checkout(root := _root(request)).watch.snapshot()
+        await authorship.accept(self._bench.evidence, root, snapshot)
+        return FolderRef(folder=str(root))
+
+
+def _root(request: FolderRef) -> Path:
+    return Scope.of("", Workspace(root=request.folder)).root

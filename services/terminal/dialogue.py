@@ -40,6 +40,7 @@ class Dialogue:
         self._processes = processes
         self._start_ahead = start_ahead
         self._session: Session | None = None
+        self._check: bool | None = None
 
     @property
     def session(self) -> Session:
@@ -55,7 +56,7 @@ class Dialogue:
         if not choices.session:
             harness = choices.harness or load_settings(self._home).harness
             choices = choices._replace(harness=harness, cwd=choices.cwd or ".")
-        request = inputs.open_request(choices)
+        request, self._check = inputs.open_request(choices), choices.check
         enter, note = self._processes.enter_async_context, self._view.note
         services = await enter(stack.services(self._home))
         self._view.status("Starting")
@@ -83,7 +84,7 @@ class Dialogue:
 
     async def send(self, turn: TurnStream, text: str, images: Sequence[Image]) -> None:
         self._view.begin(self.state)
-        await self.session.send(turn, text, images)
+        await self.session.send(turn, text, images, self._check)
 
     def show(self, event: TurnEvent) -> None:
         self._view.show(event)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ..common.names import OWN_HARNESS
-from .options import MODES, Choices
+from .options import MODES, CheckOptions, Choices
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -52,6 +52,10 @@ Planning = Annotated[
     bool | None,
     Option("--plan/--no-plan", help="Enter plan mode, in which nothing is changed, or leave it."),
 ]
+Checking = Annotated[
+    bool | None,
+    Option("--check/--no-check", help="Then run the project's checks, and have failures mended."),
+]
 AddDirs = Annotated[
     list[str] | None,
     Option("--add-dir", metavar="DIR", help="Let this session write there too. Repeatable."),
@@ -91,6 +95,7 @@ def run(
     cwd: Cwd = "",
     mode: Mode = "",
     planning: Planning = None,
+    checking: Checking = None,
     add_dirs: AddDirs = None,
     images: Images = None,
     as_json: Json = False,
@@ -100,7 +105,7 @@ def run(
     from .commands.run import run
 
     choices = Choices(
-        harness, provider, model, effort, mode, session, cwd, planning, add_dirs or ()
+        harness, provider, model, effort, mode, session, cwd, planning, checking, add_dirs or ()
     )
     execute(run, choices, " ".join(prompt or []), images or [], as_json=as_json)
 
@@ -115,6 +120,7 @@ def chat(
     cwd: Cwd = "",
     mode: Mode = "",
     planning: Planning = None,
+    checking: Checking = None,
     add_dirs: AddDirs = None,
     images: Images = None,
     as_json: Json = False,
@@ -127,7 +133,7 @@ def chat(
     from .commands.chat import chat
 
     choices = Choices(
-        harness, provider, model, effort, mode, session, cwd, planning, add_dirs or ()
+        harness, provider, model, effort, mode, session, cwd, planning, checking, add_dirs or ()
     )
     execute(chat, choices, images or [], as_json=as_json)
 
@@ -150,15 +156,35 @@ def web(
 @app.command()
 def check(
     everything: Annotated[bool, Option("--all", help="Run every check.")] = False,
+    base: Annotated[
+        str, Option(metavar="REF", help="Also count what this branch changed since it left REF.")
+    ] = "",
+    again: Annotated[
+        bool, Option("--again", help="Also run checks that have passed on the same files.")
+    ] = False,
+    only_plan: Annotated[
+        bool, Option("--list", help="Show the plan and why. Run nothing.")
+    ] = False,
+    init: Annotated[
+        bool, Option("--init", help="Write ally.toml from the project's CI and manifests.")
+    ] = False,
+    accept: Annotated[
+        bool, Option("--accept", help="Vouch for an ally.toml that an agent has changed.")
+    ] = False,
     cwd: Cwd = "",
     mode: Mode = "",
     as_json: Json = False,
 ) -> None:
     """Run the checks that the uncommitted changes affect."""
     from .command import execute
-    from .commands.check import check
+    from .commands import check, declaration
 
-    execute(check, cwd, mode, everything, as_json=as_json)
+    if init + accept + bool(everything or base or again or only_plan) > 1:
+        raise typer.BadParameter("--init and --accept each stand alone.")
+    if init or accept:
+        execute(declaration.init if init else declaration.accept, cwd, as_json=as_json)
+    options = CheckOptions(cwd, mode, everything, base, again, only_plan)
+    execute(check.check, options, as_json=as_json)
 
 
 @app.command()

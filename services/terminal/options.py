@@ -17,4 +17,16 @@ class Choices(NamedTuple):
     session: str = ""
     cwd: str = ""
     planning: bool | None = None
+    check: bool | None = None
     add_dirs: Sequence[str] = ()
+
+
+class CheckOptions(NamedTuple):
+    """Those of `ally check`."""
+
+    cwd: str
+    mode: str
+    everything: bool
+    base: str
+    again: bool
+    only_plan: bool

@@ -37,6 +37,6 @@ def scratch_environment(folder, **extra):
 
 BASIC_TOOLS = """
     awk basename bash cat chmod cp cut date dirname env find git grep head id ln ls make mkdir
-    mktemp mv nohup printenv ps readlink rm sed seq setsid sh sleep sort stat tail tee touch tr
+    mktemp mv nohup printenv ps readlink rm sed seq setsid sh sleep sort stat tail tar tee touch tr
     true umount uname wc which xargs
 """.split()  # noqa: SIM905

@@ -54,6 +54,7 @@ export async function converse(ctx, turns, call) {
   const disposers = answerQuestions(ctx, agent, ask, () => (planUnanswered = true))
   feed.on(agent.id, forward)
   call.on('cancelled', stop)
+  turns.checkWishes.set(agent.session, prompt.check)
   agent.followup(message)
   ;(async () => {
     for await (const { answer, cancel } of inputs) {
@@ -63,6 +64,7 @@ export async function converse(ctx, turns, call) {
   })().catch(() => {})
 
   const result = await ended
+  turns.checkWishes.delete(agent.session)
   if (planUnanswered)
     forward({
       notice: `${UNANSWERED_PLAN}${leaveIfUnasked(agent.session) ? '' : ' after /plan off, or with --no-plan'}.`,

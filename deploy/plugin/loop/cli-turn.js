@@ -17,6 +17,7 @@ export class CliTurn {
   #tell
   /** Resolves to the open `RouterCall`, or rejects with why there is none. */
   #opened
+  #checks = false
   /** The steering messages that the router has been offered, by id. */
   #offered = new Map()
 
@@ -30,7 +31,7 @@ export class CliTurn {
   /** The first step awaits it, and so reports a failure once DSH has recorded the user's message. */
   open(opening) {
     this.#opened = RouterCall.open(this.#rpc, 'RunTurn').then(async (call) => {
-      await call.exchange({ open: opening }, 'opened', this.#tell)
+      this.#checks = (await call.exchange({ open: opening }, 'opened', this.#tell)).checks
       return call
     })
     this.#opened.catch(() => {})
@@ -47,6 +48,11 @@ export class CliTurn {
       // After Stop, DSH leaves at the next chunk. It gets none until the CLI has really stopped.
       for (const chunk of chunks.from(events, stepEnded)) if (!options.signal.aborted) yield chunk
     }
+  }
+
+  /** Resolves to the `RouterCall` if the turn is to be checked. */
+  async callToCheckOn() {
+    return this.#checks && this.#opened
   }
 
   async close(closing) {

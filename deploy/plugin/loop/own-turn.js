@@ -45,6 +45,15 @@ export class OwnTurn {
     }
   }
 
+  /** Resolves to the `RouterCall` if the turn is to be checked. */
+  async callToCheckOn() {
+    // Only the terminal can ask for checks after a turn with no tools, so no other waits for the opening.
+    const isWanted = this.#opening().check ?? this.#observed.some(({ activity }) => activity)
+    if (!isWanted || !(await this.open())?.checks) return undefined
+    this.#flush()
+    return this.#call
+  }
+
   async close(closing) {
     await this.open()
     return this.#close(closing).catch(async (error) => {

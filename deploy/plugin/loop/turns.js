@@ -5,6 +5,7 @@ import { OWN_HARNESS, toFailure, toStatus } from '../convert.js'
 import { LlmError, createUserMessage, isAgentLoopRequest } from '../dsh.js'
 import { Journal } from '../journal.js'
 import { toWorkspace } from '../setting.js'
+import { checkBeforeStopping } from './checking.js'
 import { CliTurn } from './cli-turn.js'
 import { OwnEvents } from './own-events.js'
 import { streamRepaired } from './own-request.js'
@@ -15,6 +16,8 @@ const BRIEFING = 'harness-ally'
 export class Turns {
   /** Emits every event of a turn under its session's id, whichever harness runs it. */
   feed = new EventEmitter()
+  /** By session: whether its present turn is to be checked, if the terminal has said. */
+  checkWishes = new WeakMap()
   #ctx
   #rpc
   #selections
@@ -45,9 +48,16 @@ export class Turns {
       if (own) await unlessStopped(own.open(), signal)
       return next()
     })
-    ctx.on('agent/turn-stopping', ({ agent }) => {
-      const failure = this.#running.get(agent.id)?.cli?.failure
-      if (failure) throw new LlmError(failure.message, failure.code)
+    ctx.on('agent/turn-stopping', async ({ agent, signal }) => {
+      const { cli, own } = this.#running.get(agent.id) ?? {}
+      if (cli?.failure) throw new LlmError(cli.failure.message, cli.failure.code)
+      const tell = (events) => this.tell(agent.session, events)
+      try {
+        const call = await unlessStopped(Promise.resolve((cli ?? own)?.callToCheckOn()), signal)
+        if (call) await checkBeforeStopping(ctx, agent, call, signal, tell)
+      } catch ({ message }) {
+        if (!signal.aborted) tell([{ notice: `The checks could not be run. ${message}` }])
+      }
     })
     ctx.on('session/event', (session, event) => {
       const { own, events } = this.#running.get(session.id) ?? {}
@@ -90,6 +100,7 @@ export class Turns {
     Journal.record(session, turn, harness)
     const { turns, positions, todos } = Journal.of(session)
     const began = { session: session.id, turn, harness, turns, todos, beganMs: Date.now() }
+    began.check = this.checkWishes.get(session)
     const opening = (more) => ({ ...began, ...more, workspace: toWorkspace(this.#ctx, session) })
     const tell = (events) => this.tell(session, events)
     if (harness !== OWN_HARNESS) {

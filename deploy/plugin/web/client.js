@@ -310,11 +310,14 @@ window.__ModuleLoader__.load({
         if (state && !badge) session.turnEnded(turn)
       }, [session, state, badge, turn])
       if (!badge) return null
+      const { reason, changedTests = [], changedTestCount } = badge.verificationNote ?? {}
+      const more = changedTestCount > changedTests.length ? ` +${changedTestCount - changedTests.length}` : ''
+      const notes = [reason, changedTests.length && t('testsChangedNote', { files: changedTests.join(', ') + more })]
       const label = [harnessName(state, badge.harness), badge.model].filter(Boolean).join(' · ')
       return h(
         'div',
         { className: 'ally-badge' },
-        badge.denials?.map((denial) => h(Denial, { key: denial, denial })),
+        [...(badge.denials ?? []), ...notes.filter(Boolean)].map((denial) => h(Denial, { key: denial, denial })),
         h(
           'button',
           { type: 'button', className: 'ally-chip', 'aria-expanded': open, onClick: () => setOpen(!open) },
@@ -327,6 +330,7 @@ window.__ModuleLoader__.load({
             { className: `ally-checks ${TONES[badge.verification] ?? 'ally-faint'}`, title: t('checksNote') },
             t(badge.verification),
           ),
+        changedTests.length > 0 && h('span', { className: 'ally-checks ally-warning' }, t('testsChanged')),
         open &&
           (badge.usage
             ? h(Details, { badge, t })
@@ -559,6 +563,8 @@ window.__ModuleLoader__.load({
       VERIFICATION_VERIFIED: ['verified', '已验证'],
       VERIFICATION_FAILED: ['failed', '未通过'],
       VERIFICATION_STALE: ['stale', '已过期'],
+      testsChanged: ['tests changed', '测试已改动'],
+      testsChangedNote: ['This turn changed or deleted existing tests: {files}', '本轮修改或删除了已有测试：{files}'],
       checksNote: [
         "The project's checks when this turn ended, by their receipts",
         '本轮结束时项目检查的状态，以回执为准',

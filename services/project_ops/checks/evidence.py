@@ -1,82 +1,118 @@
-"""The record of what was really run. It lives in this process's memory, and nowhere else."""
+"""The record of what was really run: the runs of this process, and the receipts in the store."""
 
 import asyncio
 import time
 import uuid
-from collections import defaultdict
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from pathlib import Path
 
-from .tasks import Task
+from ally_protos.v1.lanes_pb2 import FolderRef
+from ally_protos.v1.lanes_pb2_grpc import LanesStub
+from ally_protos.v1.receipt_pb2 import Authorship, CheckRecords, Receipt
 
-MAX_EXECUTIONS = 20_000
+from ...common.peer import Peer
+from ..discovery.project import Project
+from ..discovery.tasks import Task
+from .scope import Scope, printable
+
+MAX_EXECUTIONS = 2000
 MAX_OUTPUT = 16_000
-"""The characters of unread output that an execution keeps, from its end."""
+"""The characters of output that an execution keeps, from its end."""
+
+FAILURES = ("failed", "timed-out")
+"""The outcomes that speak against the code."""
 
 
-@dataclass(eq=False)
 class Execution:
-    scope: str
-    task: Task
-    manifest_digest: str
-    source_digest: str
-    """Both digests are taken before the task runs."""
-    foreground: bool
-    """The agent asked to wait for it."""
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    outcome: str = "running"
-    """Then "succeeded", "failed", "blocked", "aborted" or "unavailable"."""
-    exit_code: int | None = None
-    job_id: str = ""
-    touched: list[str] | None = None
-    """If the files that it depends on changed while it ran, some of the changes."""
-    unread: str = ""
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
-    _began: float = field(default_factory=time.monotonic)
-    _took: float | None = None
+    def __init__(self, scope: Scope, project: Project, task: Task, *, foreground: bool) -> None:
+        self.scope = scope
+        self.task = task
+        self.root = project.snapshot.root
+        self.foreground = foreground
+        """The agent asked to wait for it."""
+        self.receipt = Receipt(
+            id=str(uuid.uuid4()),
+            task=printable(task.id),
+            session=scope.session,
+            started_ms=time.time_ns() // 10**6,
+            outcome="running",
+            manifest_digest=task.digest,
+            source_digest=project.source_digest(task),
+        )
+        self.job_id = ""
+        self.output = ""
+        self.ended = asyncio.Event()
+        self._unread = 0
+        self._began = time.monotonic()
 
     @property
     def seconds(self) -> float:
-        return self._took or time.monotonic() - self._began
+        return self.receipt.seconds or time.monotonic() - self._began
 
-    def hear(self, output: str) -> None:
-        unread = self.unread + output
-        self.unread = unread if len(unread) <= MAX_OUTPUT else f"…{unread[-MAX_OUTPUT:]}"
+    @property
+    def has_whole_output(self) -> bool:
+        return len(self.output) <= MAX_OUTPUT
+
+    def hear(self, more: str) -> None:
+        self.output, self._unread = self.output + more, self._unread + len(more)
+        if not self.has_whole_output:
+            self.output = f"…{self.output[-MAX_OUTPUT:]}"
 
     def read(self) -> str:
-        unread, self.unread = self.unread, ""
+        unread, self._unread = self.output[-self._unread :] if self._unread else "", 0
         return unread
-
-    def end(self, outcome: str) -> None:
-        self.outcome, self._took = outcome, self.seconds
-        self.ended.set()
 
 
 class Evidence:
-    def __init__(self) -> None:
+    def __init__(self, lanes: Peer[LanesStub]) -> None:
+        self._lanes = lanes
         self._executions: dict[str, Execution] = {}
-        self._newest: dict[str, dict[str, Execution]] = defaultdict(dict)
+        self._running: dict[tuple[Path, str], Execution] = {}
+        """The newest of each task."""
 
-    def record(self, execution: Execution) -> None:
-        """Called before it starts, so that an old success stops counting at once."""
+    def begin(self, execution: Execution) -> None:
+        """From now on, an older success of its task does not count."""
         if len(self._executions) >= MAX_EXECUTIONS:
-            self._forget(next(it for it in self._executions.values() if it.ended.is_set()))
-        self._executions[execution.id] = execution
-        self._newest[execution.scope][execution.task.id] = execution
+            del self._executions[next(k for k, it in self._executions.items() if it.ended.is_set())]
+        self._executions[execution.receipt.id] = execution
+        self._running[_key(execution)] = execution
 
-    def find(self, scope: str, receipt: str) -> Execution | None:
-        execution = self._executions.get(receipt)
-        return execution if execution and execution.scope == scope else None
+    async def keep(self, execution: Execution, receipt: Receipt) -> None:
+        if self._running.get(_key(execution)) is not execution:
+            return
+        root = execution.scope.root
+        if receipt.outcome not in ("succeeded", *FAILURES):
+            # A run with no result does not wipe out a failure on the same files.
+            earlier = (await self.records(root)).receipts
+            same = (it for it in earlier if it.source_digest == receipt.source_digest)
+            if any(it.task == receipt.task and it.outcome in FAILURES for it in same):
+                return
+        await self._put(CheckRecords(folder=printable(str(root)), receipts=[receipt]))
 
-    def newest(self, scope: str) -> dict[str, Execution]:
-        """The latest execution of each task, by the task's id."""
-        return self._newest.get(scope, {})
+    def end(self, execution: Execution) -> None:
+        if self._running.get(_key(execution)) is execution:
+            del self._running[_key(execution)]
+        execution.ended.set()
 
-    def has_any(self, session: str) -> bool:
-        return any(scope.startswith(f"{session} ") for scope in self._newest)
+    def find(self, scope: Scope, receipt_id: str) -> Execution | None:
+        execution = self._executions.get(receipt_id)
+        return execution if execution and execution.scope.session == scope.session else None
 
-    def _forget(self, execution: Execution) -> None:
-        del self._executions[execution.id]
-        if self.newest(execution.scope).get(execution.task.id) is execution:
-            del self._newest[execution.scope][execution.task.id]
+    async def newest(self, root: Path) -> dict[str, Receipt]:
+        """By the task's id."""
+        running = {task: it.receipt for (at, task), it in self._running.items() if at == root}
+        return {it.task: it for it in (await self.records(root)).receipts} | running
+
+    async def records(self, root: Path) -> CheckRecords:
+        async with self._lanes() as lanes:
+            return await lanes.GetCheckRecords(FolderRef(folder=printable(str(root))))
+
+    async def set_authorship(self, root: Path, authorship: Authorship) -> None:
+        await self._put(CheckRecords(folder=printable(str(root)), authorship=authorship))
+
+    async def _put(self, records: CheckRecords) -> None:
+        async with self._lanes() as lanes:
+            await lanes.PutCheckRecords(records)
+
+
+def _key(execution: Execution) -> tuple[Path, str]:
+    return execution.scope.root, execution.receipt.task

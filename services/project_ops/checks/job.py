@@ -76,37 +76,43 @@ async def run_as_job(
         yield JobInput(start=start)
         while (given := await inputs.get()).HasField("output"):
             yield given
-        if given.HasField("exit_code"):
-            yield given
+        yield given
 
     async def relay() -> None:
         async with aclosing(command.output()) as output:
             async for text in output:
                 execution.hear(text)
                 await inputs.put(JobInput(output=text))
-        code = command.exit_code.result()
-        await inputs.put(JobInput(exit_code=code) if code >= 0 else JobInput())
+        await inputs.put(JobInput(exit_code=_as_a_shell_says(command.exit_code.result())))
 
     async with AsyncExitStack() as undo:
         call = host.HoldJob(sending())
         undo.callback(call.cancel)
         events = aiter(call)
         if (first := await anext(events)).declined:
-            return "blocked"
+            return "declined"
         execution.job_id = first.job_id
         relaying = asyncio.create_task(relay())
         undo.push_async_callback(_cancel, relaying)
         ending = asyncio.ensure_future(anext(events, None))
         undo.callback(ending.cancel)
-        await asyncio.wait([relaying, ending], return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(
+            [relaying, ending], timeout=execution.task.seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not done:
+            return "timed-out"
         if relaying.done():
             relaying.result()  # Raises if the command could not be started.
         killed = await ending
-    if killed or not command.exit_code.done() or (code := command.exit_code.result()) < 0:
+    if killed or not command.exit_code.done():
         return "aborted"
-    # The exit code alone decides: what a task prints proves nothing.
-    execution.exit_code = code
+    # The exit code alone gives a pass: what a task prints proves nothing.
+    execution.receipt.exit_code = code = _as_a_shell_says(command.exit_code.result())
     return "failed" if code else "succeeded"
+
+
+def _as_a_shell_says(code: int) -> int:
+    return code if code >= 0 else 128 - code
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -1,78 +1,94 @@
 """Which tasks a set of changed files calls for, and in what order."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
+from typing import NamedTuple
 
-from .project import Project, digest
-from .tasks import CHECKS, Task
+from ..discovery.project import Project
+from ..discovery.tasks import Diagnostic, Task, digest
 
-GOALS = {"verify": CHECKS, "build": {"build"}, "all": {*CHECKS, "build"}}
+NOT_AFFECTED = "no change affects it"
 
 
-@dataclass(frozen=True)
-class Plan:
+class Planned(NamedTuple):
+    project: Project
+    task: Task
+    waits_for: list[str]
+    why: str
+
+
+class Part(NamedTuple):
+    """One checkout, and what has changed in it."""
+
     project: Project
     changed: Collection[str]
-    affected: list[str]
-    """The workspaces that the changes affect, without the root."""
-    tasks: list[Task]
-    waits_for: dict[str, list[str]]
-    passed_over: list[Task]
-    """Checks that fit, but may change files or never end."""
-    digest: str
 
 
-def make_plan(project: Project, changed: Collection[str], goal: str, scope: str) -> Plan:
-    """The empty path stands for the whole project."""
-    affected = project.affected_by(changed)
-    fitting = [
-        task
-        for task in project.tasks.values()
-        if task.workspace in affected and task.purpose in GOALS[goal] and task.argv
-    ]
-    chosen = _without_repeats(project, [task for task in fitting if task.automatic])
-    waits_for, pending = {}, list(chosen)
+@dataclass
+class Plan:
+    parts: list[Part]
+    steps: list[Planned] = field(default_factory=list)
+    left_out: list[tuple[Task, str]] = field(default_factory=list)
+    """Checks that are not planned, and why."""
+    problems: list[Diagnostic] = field(default_factory=list)
+    digest: str = ""
+    is_declared_by_agent: bool = False
+
+    @property
+    def changed_files(self) -> int:
+        return sum(len(part.changed) for part in self.parts)
+
+    @property
+    def manual(self) -> list[str]:
+        return [task.id for task, why in self.left_out if why == task.manual]
+
+
+def make_plan(parts: list[Part], goal: str) -> Plan:
+    plan = Plan(parts)
+    for project, changed in parts:
+        causes = project.affected_by(changed)
+        fitting = [task for task in project.tasks.values() if _fits(project, task, goal)]
+        wanted = [task for task in fitting if task.id in causes and not task.manual]
+        needless = project.repeats(wanted)
+        chosen = {
+            task.id: f"{task.why}; {causes[task.id] or 'all'} counts as changed"
+            for task in wanted
+            if task.id not in needless
+        }
+        steps = list(_with_prerequisites(project, chosen))
+        planned = {step.task.id for step in steps}
+        plan.steps += steps
+        plan.left_out += (
+            (task, task.manual or needless[task.id] if task.id in causes else NOT_AFFECTED)
+            for task in fitting
+            if task.id not in planned
+        )
+        plan.problems += project.problems(changed)
+    snapshots = [project.snapshot.digest for project, _ in parts]
+    plan.digest = digest(goal, snapshots, [step.task.id for step in plan.steps])
+    return plan
+
+
+def _fits(project: Project, task: Task, goal: str) -> bool:
+    is_build = task.purpose == "build"
+    return is_build if goal == "build" else project.is_check(task) or (goal == "all" and is_build)
+
+
+def _with_prerequisites(project: Project, chosen: Mapping[str, str]) -> Iterator[Planned]:
+    reasons, waits_for, pending = dict(chosen), {}, list(chosen)
     while pending:
-        if (task := pending.pop()).id not in waits_for:
-            pending += (needed := project.prerequisites(task))
-            waits_for[task.id] = [other.id for other in needed]
-    tasks = _in_order(project, waits_for)
-    return Plan(
-        project=project,
-        changed=changed,
-        affected=sorted(affected - {""}),
-        tasks=tasks,
-        waits_for=waits_for,
-        passed_over=[task for task in fitting if not task.automatic],
-        digest=digest(scope, goal, project.snapshot.digest, [task.id for task in tasks]),
-    )
+        id_ = pending.pop()
+        waits_for[id_] = [other.id for other in project.prerequisites(project.tasks[id_])]
+        new = [other for other in dict.fromkeys(waits_for[id_]) if other not in reasons]
+        reasons |= dict.fromkeys(new, f"{id_} needs it")
+        pending += new
+    for task in _in_order(project, waits_for):
+        yield Planned(project, task, waits_for[task.id], reasons[task.id])
 
 
-def _without_repeats(project: Project, tasks: list[Task]) -> list[Task]:
-    """Drops a task that another one runs, and a root task that only runs those of its packages."""
-    included = {
-        (task.source, name)
-        for task in tasks
-        for name in task.includes
-        if task.name not in _included_by(project, task.source, name)
-    }
-    below = {(it.source, it.name) for it in project.tasks.values() if it.workspace and it.automatic}
-    return [
-        task
-        for task in tasks
-        if (task.source, task.name) not in included
-        and not (task.fans_out and (task.source, task.name) in below)
-    ]
-
-
-def _included_by(project: Project, source: str, name: str) -> frozenset[str]:
-    task = project.tasks.get(f"{source}:{name}")
-    return task.includes if task else frozenset()
-
-
-def _in_order(project: Project, waits_for: dict[str, list[str]]) -> list[Task]:
+def _in_order(project: Project, waits_for: dict[str, list[str]]) -> Iterable[Task]:
     """Packages that need each other for their tests are common, so a cycle is cut, not refused."""
     while True:
         try:
@@ -82,10 +98,8 @@ def _in_order(project: Project, waits_for: dict[str, list[str]]) -> list[Task]:
             first, second, *_ = error.args[1]
             waits_for[second].remove(first)
     ready: list[tuple[bool, str]] = []
-    ordered = []
     while sorter.is_active():
         for id_ in sorter.get_ready():
             heappush(ready, (not project.tasks[id_].workspace, id_))
-        ordered.append(project.tasks[heappop(ready)[1]])
-        sorter.done(ordered[-1].id)
-    return ordered
+        yield (task := project.tasks[heappop(ready)[1]])
+        sorter.done(task.id)

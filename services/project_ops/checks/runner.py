@@ -1,8 +1,7 @@
-"""Runs a declared task, confined as a CLI is, and records how it ended."""
+"""Runs a task, confined as a CLI is, and records how it ended."""
 
 import asyncio
 import os
-import shlex
 import shutil
 import time
 from contextlib import suppress
@@ -11,33 +10,39 @@ from pathlib import Path
 
 from ally_protos.v1.host_pb2 import JobStart
 from ally_protos.v1.host_pb2_grpc import HostStub
+from ally_protos.v1.receipt_pb2 import Receipt
 
 from ...common.confinement import Confinement, Confiner, OwnFolders
-from ...common.errors import NotFound, Refused
+from ...common.errors import Refused
 from ...common.folders import delete_tree
 from ...common.peer import Peer
 from ...common.sandbox import refusals
 from ...common.sandbox.patrol import Patrol, Watched
 from ...common.server import as_ally_error
-from ...common.settings import suggest
+from ..discovery.project import Project
+from ..discovery.tasks import SHELL, Task
+from . import endings
 from .evidence import Execution
 from .job import Command, run_as_job
-from .project import Project
-from .tasks import Task
-from .workbench import Scope, Workbench
+from .scope import Scope, printable
+from .workbench import Workbench
 
 MAX_RUNNING = 64
+OWN_PROGRAMS = (".venv/bin", "venv/bin", "node_modules/.bin")
+"""Where a project has its tools, which its user would have on PATH."""
 
-
-def find_task(project: Project, task_id: str) -> Task:
-    if project.diagnostics:
-        raise Refused(
-            "DISCOVERY_INCOMPLETE", " ".join(it.message for it in project.diagnostics[:5])
-        )
-    if not (task := project.tasks.get(task_id)):
-        advice = suggest(task_id, list(project.tasks)[:50]) if project.tasks else "It has none."
-        raise NotFound("UNKNOWN_TASK", f"The project has no task {task_id!r}. {advice}")
-    return task
+# The copy is made inside the sandbox, where a link that an agent planted leads to nothing private.
+ON_A_COPY = """
+mkdir "$1/copy"
+tar -c --null -T "$1/files" -f - | tar -xf - -C "$1/copy"
+cd "$1/copy"
+git init -q
+git add --all --force
+git -c user.name=Ally -c user.email=ally@localhost commit -qn --no-gpg-sign -m Copy
+cd "./$2"
+shift 2
+exec "$@"
+"""
 
 
 class Runner:
@@ -53,10 +58,9 @@ class Runner:
     ) -> Execution:
         if len(self._running) >= MAX_RUNNING:
             raise Refused("TOO_MANY_TASKS", f"{MAX_RUNNING} tasks are running. Wait for one.")
-        digests = project.manifest_digest(task), project.source_digest(task)
-        self._bench.evidence.record(execution := Execution(scope.key, task, *digests, foreground))
-        life = asyncio.create_task(self._run(scope, execution, ask))
-        self._running[execution] = life
+        execution = Execution(scope, project, task, foreground=foreground)
+        self._bench.evidence.begin(execution)
+        life = self._running[execution] = asyncio.create_task(self._run(execution, project, ask))
         life.add_done_callback(lambda _: self._finish(execution))
         return execution
 
@@ -72,36 +76,52 @@ class Runner:
 
     def _finish(self, execution: Execution) -> None:
         del self._running[execution]
-        if not execution.ended.is_set():
-            execution.end("aborted")
+        if execution.receipt.outcome == "running":
+            execution.receipt.MergeFrom(Receipt(outcome="aborted", seconds=execution.seconds))
+        self._bench.evidence.end(execution)
 
-    async def _run(self, scope: Scope, execution: Execution, ask: bool) -> None:
-        began, env = time.time_ns(), self._bench.env
+    async def _run(self, execution: Execution, project: Project, ask: bool) -> None:
+        """Its receipt says "running" until the store has the ending."""
+        try:
+            ending = await self._attempt(execution, project, ask)
+        except Exception as error:
+            ending = _unavailable(execution, error)
+        ending.seconds = execution.seconds
+        whole = Receipt.FromString(execution.receipt.SerializeToString())
+        whole.MergeFrom(ending)
+        try:
+            await self._bench.evidence.keep(execution, whole)
+        except Exception as error:
+            whole.MergeFrom(_unavailable(execution, error))
+        execution.receipt = whole
+
+    async def _attempt(self, execution: Execution, project: Project, ask: bool) -> Receipt:
+        began, workspace, task = time.time_ns(), execution.scope.workspace, execution.task
         # In the run's folder, which is swept even after a crash.
-        tmp = env.run.folder / f"tmp-{execution.id[:8]}"
+        tmp = self._bench.env.run.folder / f"tmp-{execution.receipt.id[:8]}"
         try:
             watched = Watched(lambda line: execution.hear(f"{line}\n"))
-            async with self._patrol.watching(scope.workspace, watched):
-                outcome = await self._run_confined(scope, execution, OwnFolders(tmp), ask)
-            refused = refusals.found_in(execution.unread) if outcome == "failed" else ()
-            for remedy in refusals.remedies(refused, scope.workspace):
-                execution.hear(f"{remedy}\n")
-            execution.touched = _touched(execution, await self._bench.project(scope), began)
-        except Exception as error:
-            outcome = "unavailable"
-            execution.hear(f"{as_ally_error(error).message}\n")
+            async with self._patrol.watching(workspace, watched):
+                outcome = await self._run_confined(execution, project, tmp, ask)
         finally:
             with suppress(OSError):
                 await asyncio.to_thread(delete_tree, tmp)
-        execution.end(outcome)
+        ending = _ending(execution, outcome)
+        refused = refusals.found_in(execution.output) if outcome == "failed" else ()
+        for remedy in refusals.remedies(refused, workspace):
+            execution.hear(f"{remedy}\n")
+        after = await self._bench.checkout(execution.root).project(task.checkout)
+        ending.changed_while_running.extend(map(printable, _touched(execution, after, began)))
+        return ending
 
     async def _run_confined(
-        self, scope: Scope, execution: Execution, own: OwnFolders, ask: bool
+        self, execution: Execution, project: Project, tmp: Path, ask: bool
     ) -> str:
-        task = execution.task
-        confinement = await self._confiner.confine(scope.workspace, own, lasting=False)
-        command = _command(confinement, scope.root, task)
-        label = shlex.join(task.argv) + (f" (in {task.workspace})" if task.workspace else "")
+        scope, task = execution.scope, execution.task
+        confinement = await self._confiner.confine(scope.workspace, OwnFolders(tmp), lasting=False)
+        command = _command(confinement, project, task, tmp)
+        place = os.path.normpath(Path(task.checkout, task.workspace))
+        label = printable(task.command + ("" if place == "." else f" (in {place})"))
         start = JobStart(session=scope.session, label=label, ask=ask)
         try:
             async with self._host() as host:
@@ -110,17 +130,46 @@ class Runner:
             await confinement.kill_all()
 
 
-def _command(confinement: Confinement, root: Path, task: Task) -> Command:
-    path = os.pathsep.join([*(str(root / it) for it in task.search_path), *os.get_exec_path()])
-    if not shutil.which(task.argv[0], path=path):
-        raise Refused("NO_PROGRAM", f"{task.argv[0]} is not on PATH. Install it, and try again.")
+def _command(confinement: Confinement, project: Project, task: Task, tmp: Path) -> Command:
+    root = project.snapshot.root
+    cwd, argv = root / task.workspace, task.argv
+    own = (str(it) for at in (cwd, root) for name in OWN_PROGRAMS if (it := at / name).is_dir())
+    path = os.pathsep.join([*dict.fromkeys(own), *os.get_exec_path()])
+    if not shutil.which(argv[0], path=path):
+        raise Refused("NO_PROGRAM", f"{argv[0]} is not on PATH. Install it, and try again.")
+    if task.on_copy:
+        files = (f"./{it}\0" for it in project.snapshot.paths() if ".git" not in it.split("/"))
+        (tmp / "files").write_bytes(os.fsencode("".join(files)))
+        cwd, argv = root, (*SHELL, ON_A_COPY, "bash", str(tmp), task.workspace, *argv)
     # Without CI, many test runners would wait for more changes.
     variables = {"PATH": path, "CI": "true", "NO_COLOR": "1"}
-    return Command(replace(confinement, cwd=root / task.workspace), task.argv, variables)
+    # Given inside the sandbox, as one such as LD_PRELOAD would otherwise act outside it.
+    if assignments := [f"{name}={value}" for name, value in task.variables.items()]:
+        argv = ("/usr/bin/env", *assignments, *argv)
+    return Command(replace(confinement, cwd=cwd), argv, variables)
 
 
-def _touched(execution: Execution, after: Project, began: int) -> list[str] | None:
-    """Some of the task's inputs that changed while it ran, or None if none did.
+def _ending(execution: Execution, outcome: str) -> Receipt:
+    output = execution.output
+    if outcome == "timed-out":
+        limit = execution.task.seconds
+        execution.hear(f"\nStopped after {limit:g} s. `timeout` in ally.toml allows more.\n")
+    if outcome == "failed" and (
+        cause := endings.why_not_started(execution.receipt.exit_code, output)
+    ):
+        return Receipt(outcome="unavailable", cause=cause)
+    is_test = outcome == "succeeded" and execution.task.purpose == "test"
+    is_empty = is_test and execution.has_whole_output and endings.ran_no_tests(output)
+    return Receipt(outcome=outcome, ran_no_tests=is_empty)
+
+
+def _unavailable(execution: Execution, error: Exception) -> Receipt:
+    execution.hear(f"{(message := as_ally_error(error).message)}\n")
+    return Receipt(outcome="unavailable", cause=printable(message.removesuffix(".")))
+
+
+def _touched(execution: Execution, after: Project, began: int) -> list[str]:
+    """Some of the task's inputs that changed while it ran.
 
     A file that was written with its old content counts only for a background task: the agent could
     have changed it and changed it back meanwhile.
@@ -128,6 +177,9 @@ def _touched(execution: Execution, after: Project, began: int) -> list[str] | No
     task, snapshot = execution.task, after.snapshot
     if task.id not in after.tasks:
         return [task.manifest]
+    is_same = after.source_digest(task) == execution.receipt.source_digest
+    if execution.foreground and is_same:
+        return []
     rewritten = () if execution.foreground else snapshot.touched_since(began)
     touched = after.inputs_among(task, [*snapshot.changed_since(began), *rewritten])
-    return touched[:20] if touched or after.source_digest(task) != execution.source_digest else None
+    return touched[:20] or ([] if is_same else ["a file"])

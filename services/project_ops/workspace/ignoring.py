@@ -37,13 +37,13 @@ def read_rules(base: str, path: Path) -> RuleFile:
 def is_ignored(rules: Rules, path: str) -> bool:
     """`path` is absolute, and ends with a slash if it is a folder."""
     for base, text in reversed(rules):
-        if text and (found := _spec(text).check_file(path[len(base) :]).include) is not None:
+        if text and (found := spec_of(text).check_file(path[len(base) :]).include) is not None:
             return found
     return False
 
 
 @lru_cache(maxsize=1024)
-def _spec(text: str) -> GitIgnoreSpec:
+def spec_of(text: str) -> GitIgnoreSpec:
     patterns: list[GitIgnoreSpecPattern] = []
     for line in text.splitlines():
         with suppress(ValueError, re.error):  # Git skips a pattern that makes no sense.

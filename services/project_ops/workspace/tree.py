@@ -29,6 +29,8 @@ class Snapshot:
     folders: dict[str, Folder]
     removed: dict[str, int]
     """When each file that an earlier snapshot had was deleted, in nanoseconds."""
+    added: dict[str, int]
+    """When each file that an earlier snapshot lacked was made."""
 
     @cached_property
     def digest(self) -> bytes:
@@ -37,6 +39,17 @@ class Snapshot:
     def hash_of(self, path: str) -> bytes | None:
         folder, _, name = path.rpartition("/")
         return self.folders.get(folder, NO_FOLDER).hashes.get(name)
+
+    def changed_at(self, path: str) -> int:
+        """When it was last changed, made or deleted. 0 if it was never seen."""
+        folder, _, name = path.rpartition("/")
+        return self.folders.get(folder, NO_FOLDER).changed.get(name) or self.removed.get(path, 0)
+
+    def knows(self, path: str) -> bool:
+        return path in self.folders or self.hash_of(path) is not None
+
+    def paths(self) -> Iterator[str]:
+        return (join(path, name) for path, folder in self.folders.items() for name in folder.hashes)
 
     def folders_with(self, name: str) -> list[str]:
         return [path for path, folder in self.folders.items() if name in folder.hashes]
@@ -58,14 +71,17 @@ class Snapshot:
 class Tree:
     """It blocks, and takes one call at a time."""
 
-    def __init__(self, root: Path, hidden: Sequence[Path], always: Collection[str]) -> None:
+    def __init__(
+        self, root: Path, hidden: Sequence[Path], always: Collection[str], git: str | None
+    ) -> None:
         """Files at the root that are named in `always` count even if they are ignored."""
         self.repository: Repository | None = None
         self._root = root
+        self._git = git
         self._lister = Lister(hidden)
         self._always = frozenset(always)
         self._listings: dict[str, Listing] = {}
-        self._snapshot = Snapshot(root, {}, {})
+        self._snapshot = Snapshot(root, {}, {}, {})
         self._scanned = 0
 
     def scan(self) -> Snapshot:
@@ -73,18 +89,21 @@ class Tree:
         reader, known = Reader(self._scanned), self._snapshot.folders
         folders = dict(self._walk(reader))
         if folders != known:
-            self._snapshot = Snapshot(self._root, folders, self._removed(folders))
+            removed, added = self._removed(folders), self._added(folders)
+            self._snapshot = Snapshot(self._root, folders, removed, added)
         self._scanned = reader.began
         return self._snapshot
 
     def _walk(self, reader: Reader) -> Iterator[tuple[str, Folder]]:
-        self.repository = repository = self.repository or Repository.around(self._root)
+        self.repository = repository = self.repository or Repository.around(self._root, self._git)
         tracked, untracked = repository.tracked() if repository else {}, frozenset[str]()
         base = f"{str(self._root).rstrip('/')}/"
         pending = [
             ("", (RuleFile(base, LITTER), *(repository.outer_rules() if repository else ())))
         ]
         listings, entries = {}, 0
+        # A worktree inside the project is a checkout of its own.
+        apart = set(map(str, repository.other_checkouts())) if repository else set()
         while pending:
             path, rules = pending.pop()
             kept = tracked.get(path, untracked) | (untracked if path else self._always)
@@ -101,7 +120,11 @@ class Tree:
                 yield path, reader.read(descriptor, path, listing.files, known)
             finally:
                 os.close(descriptor)
-            pending += [(join(path, name), inner) for name, inner in listing.folders]
+            pending += [
+                (join(path, name), inner)
+                for name, inner in listing.folders
+                if place + name not in apart
+            ]
         self._listings = listings
 
     def _check(self, entries: int) -> None:
@@ -115,7 +138,7 @@ class Tree:
             )
 
     def _removed(self, folders: dict[str, Folder]) -> dict[str, int]:
-        now, removed = Snapshot(self._root, folders, {}), dict(self._snapshot.removed)
+        now, removed = Snapshot(self._root, folders, {}, {}), dict(self._snapshot.removed)
         for path, before in self._snapshot.folders.items():
             after = folders.get(path, NO_FOLDER)
             if before is not after and (gone := before.hashes.keys() - after.hashes.keys()):
@@ -124,6 +147,15 @@ class Tree:
                 when = max(left.lstat().st_ctime_ns, self._scanned)
                 removed.update({join(path, name): when for name in gone})
         return {path: when for path, when in removed.items() if not now.hash_of(path)}
+
+    def _added(self, folders: dict[str, Folder]) -> dict[str, int]:
+        added, known = dict(self._snapshot.added), self._snapshot
+        for path, after in folders.items() if self._scanned else ():
+            if after is not (before := known.folders.get(path, NO_FOLDER)):
+                for name in after.hashes.keys() - before.hashes.keys():
+                    if join(path, name) not in known.removed:  # Or it is an old one, put back.
+                        added[join(path, name)] = after.changed[name]
+        return added
 
 
 def _open(folder: str, required: bool) -> int | None:

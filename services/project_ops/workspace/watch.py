@@ -3,6 +3,7 @@
 import asyncio
 
 from ...common.errors import Refused
+from .repository import Repository
 from .tree import Snapshot, Tree
 
 
@@ -12,7 +13,7 @@ class Watch:
         self._tree = tree
         self._lock = asyncio.Lock()
         self._next_scan: asyncio.Task[Snapshot] | None = None
-        self._uncommitted: dict[str, asyncio.Task[set[str] | None]] = {}
+        self._uncommitted: dict[str, asyncio.Task[set[str]]] = {}
 
     async def snapshot(self) -> Snapshot:
         """From a scan that begins after this call. At most one is running, and one waiting."""
@@ -21,22 +22,22 @@ class Watch:
         return await asyncio.shield(self._next_scan)
 
     @property
-    def in_repository(self) -> bool:
-        return self._tree.repository is not None
+    def repository(self) -> Repository | None:
+        """Known once there has been a snapshot."""
+        return self._tree.repository
 
-    async def uncommitted(self, session: str) -> set[str] | None:
-        """The uncommitted paths as the session first found them, or None if git cannot tell.
-
-        What changes later shows in the snapshots.
-        """
+    async def uncommitted(self, session: str) -> set[str]:
+        """As the session first found them. What changes later shows in the snapshots."""
         if session not in self._uncommitted:
             self._uncommitted[session] = asyncio.create_task(self._ask_git())
-        return await asyncio.shield(self._uncommitted[session])
+        try:
+            return await asyncio.shield(self._uncommitted[session])
+        except Refused:
+            self._uncommitted.pop(session, None)  # The user may mend the repository.
+            raise
 
-    async def _ask_git(self) -> set[str] | None:
-        async with self._lock:
-            repository = self._tree.repository
-            return await asyncio.to_thread(repository.uncommitted) if repository else set()
+    async def _ask_git(self) -> set[str]:
+        return await asyncio.to_thread(self.repository.uncommitted) if self.repository else set()
 
     async def _scan(self) -> Snapshot:
         async with self._lock:

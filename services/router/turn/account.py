@@ -42,6 +42,12 @@ def account(info: TurnInfo, dispatches: Sequence[Dispatch]) -> TurnResult:
         result.provider, result.model = first.provider, first.model
         result.lane, result.lane_reason = first.lane, first.lane_reason
         result.verification = steps[-1].verification
+        # A step in which no tool could write has not looked for changed tests.
+        notes = [step.verification_note for step in steps]
+        tests = next((it for it in reversed(notes) if it.changed_tests), notes[-1])
+        if tests.changed_tests or notes[-1].reason:
+            result.verification_note.CopyFrom(tests)
+            result.verification_note.reason = notes[-1].reason
     works = [dispatch.work for dispatch in dispatches]
     usage = total(dispatch.usage for dispatch in dispatches)
     whole = TurnResult(

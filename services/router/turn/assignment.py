@@ -22,3 +22,5 @@ class Assignment:
     planning: bool = False
     planning_section: str = ""
     goal: Goal = field(default_factory=Goal)
+    began_ms: int = 0
+    """When the turn began. Unset for a delegation."""

@@ -7,12 +7,16 @@ from contextlib import suppress
 from ally_protos.v1.host_pb2 import Workspace
 from ally_protos.v1.lanes_pb2 import Dispatch
 from ally_protos.v1.model_pb2 import Usage
-from ally_protos.v1.turn_pb2 import OUTCOME_RUNNING, Activity, Verification, Work
+from ally_protos.v1.project_ops_pb2 import ReviewResponse
+from ally_protos.v1.turn_pb2 import OUTCOME_RUNNING, Activity, Work
 
 from ...common.errors import AllyError, Duplicate
 from ..peers import Peers
 from ..prompt.ledger import work_of
-from .records import review
+from .records import REVIEW_SECONDS, review
+
+PATIENT_SECONDS = 8
+"""Under the time for which the plugin waits for a closing."""
 
 
 class DispatchRecord:
@@ -23,13 +27,16 @@ class DispatchRecord:
         workspace: Workspace,
         activities: Collection[Activity],
         began_ms: int,
+        turn_ms: int,
     ) -> None:
         """`dispatch` names the step, and `end` completes it. `activities` grows meanwhile."""
         self.dispatch = dispatch
         self.workspace = workspace
         self._peers = peers
-        self._activities = activities
+        self.activities = activities
         self._began_ms = began_ms
+        self._turn_ms = turn_ms
+        self._review_seconds: float = REVIEW_SECONDS
         self._on_disk: Sequence[str] = ()
         self._worked = asyncio.Event()
         self._saver: asyncio.Task[None] | None = None
@@ -62,7 +69,7 @@ class DispatchRecord:
         self.dispatch.MergeFrom(ending)
         if not self.begun:
             return ""
-        self.dispatch.verification = await self._review()
+        self._take(await self._review())
         self.dispatch.work.CopyFrom(self._work())
         try:
             async with self._peers.lanes() as lanes:
@@ -71,11 +78,20 @@ class DispatchRecord:
             return not_stored(error)
         return ""
 
+    async def checks_ran(self) -> None:
+        """Ally has run the checks itself, maybe after this step ended. Worth waiting for."""
+        self._review_seconds = PATIENT_SECONDS
+        if self.dispatch.status:
+            self._take(await self._review())
+            with suppress(AllyError):
+                async with self._peers.lanes() as lanes:
+                    await lanes.SetVerification(self.dispatch)
+
     async def _save_as_it_goes(self) -> None:
         """So that the work and its tokens are known even if this process is killed."""
         while await self._worked.wait():
             self._worked.clear()
-            if all(activity.outcome != OUTCOME_RUNNING for activity in self._activities):
+            if all(activity.outcome != OUTCOME_RUNNING for activity in self.activities):
                 await self._save()  # First, as the review can take a while.
                 await self._review()
             await self._save()
@@ -87,15 +103,27 @@ class DispatchRecord:
             async with self._peers.lanes() as lanes:
                 await lanes.SaveWork(progress)
 
-    async def _review(self) -> Verification.ValueType:
+    async def _review(self) -> ReviewResponse:
         found = await review(
-            self._peers, self.dispatch.session, self.workspace, self._activities, self._began_ms
+            self._peers,
+            self.dispatch.session,
+            self.workspace,
+            self.activities,
+            self._began_ms,
+            self._turn_ms,
+            self._review_seconds,
         )
         self._on_disk = found.files or self._on_disk
-        return found.verification
+        return found
+
+    def _take(self, found: ReviewResponse) -> None:
+        self.dispatch.verification = found.verification
+        self.dispatch.ClearField("verification_note")
+        if found.note.ByteSize():
+            self.dispatch.verification_note.CopyFrom(found.note)
 
     def _work(self) -> Work:
-        return work_of(self._activities, self.workspace.root, self._on_disk)
+        return work_of(self.activities, self.workspace.root, self._on_disk)
 
 
 def not_stored(error: AllyError) -> str:

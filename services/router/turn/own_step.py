@@ -36,8 +36,13 @@ class OwnStep:
         self._tally = Tally()
         self._waited_for_store = False
         named = Dispatch(session=opening.session, turn=opening.turn, harness=opening.harness)
-        self._record = DispatchRecord(
-            peers, named, opening.workspace, self.activities.values(), opening.began_ms
+        self.record = DispatchRecord(
+            peers,
+            named,
+            opening.workspace,
+            self.activities.values(),
+            opening.began_ms,
+            opening.began_ms,
         )
 
     async def observe(self, events: Iterable[TurnEvent]) -> None:
@@ -45,16 +50,16 @@ class OwnStep:
             self._tally.add(event)
             if event.HasField("activity"):
                 self.activities[event.activity.id] = event.activity
-                self._record.work_changed(self._tally.usage)
+                self.record.work_changed(self._tally.usage)
             elif event.HasField("started"):
-                dispatch = self._record.dispatch
+                dispatch = self.record.dispatch
                 dispatch.provider, dispatch.model = event.started.provider, event.started.model
                 with suppress(AllyError):  # `end` tries again.
                     await self._begin()
 
     async def end(self, closing: Closing) -> list[StepOutcome]:
         """Empty if the turn ended before its first model call."""
-        record = self._record
+        record = self.record
         if not record.dispatch.model:
             return []
         try:
@@ -71,10 +76,10 @@ class OwnStep:
         return [StepOutcome(record.dispatch, str(self._tally.answer))]
 
     def abandon(self) -> None:
-        self._record.abandon()
+        self.record.abandon()
 
     async def _begin(self) -> None:
-        if not self._record.begun:
+        if not self.record.begun:
             wait, self._waited_for_store = not self._waited_for_store, True
             # An earlier router may have begun it. Nothing runs twice by that: DSH runs this turn.
-            self._link.notice(await self._record.begin(maybe_again=True, wait=wait))
+            self._link.notice(await self.record.begin(maybe_again=True, wait=wait))

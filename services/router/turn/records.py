@@ -81,14 +81,19 @@ async def review(
     workspace: Workspace,
     activities: Iterable[Activity] = (),
     began_ms: int = 0,
+    turn_ms: int = 0,
+    seconds: float = REVIEW_SECONDS,
 ) -> ReviewResponse:
     """The disk is searched for changes only if a tool that ran could have made any."""
     could_write = any(activity.kind != Activity.KIND_READ for activity in activities)
     request = ReviewRequest(
-        session=session, workspace=workspace, since_ms=began_ms if could_write else 0
+        session=session,
+        workspace=workspace,
+        since_ms=began_ms if could_write else 0,
+        turn_ms=turn_ms,
     )
     try:  # A turn can do without it.
         async with peers.project_ops(wait=False) as project_ops:
-            return await project_ops.Review(request, timeout=REVIEW_SECONDS)
+            return await project_ops.Review(request, timeout=seconds)
     except AllyError:
         return ReviewResponse()

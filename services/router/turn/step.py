@@ -81,7 +81,7 @@ class Step:
             setting,
             self._asker,
             self._errands,
-            lambda: self._record.work_changed(self._spent),
+            lambda: self.record.work_changed(self._spent),
         )
         named = Dispatch(
             session=setting.session,
@@ -93,8 +93,8 @@ class Step:
             model=setting.choice.model,
         )
         activities, now_ms = self._observer.activities.values(), time.time_ns() // 10**6
-        self._record: DispatchRecord = DispatchRecord(
-            peers, named, setting.workspace, activities, now_ms
+        self.record: DispatchRecord = DispatchRecord(
+            peers, named, setting.workspace, activities, now_ms, assignment.began_ms or now_ms
         )
         self._running = pool.worker(setting)
         self._ending = Dispatch()
@@ -122,11 +122,11 @@ class Step:
             self._link.notice(denial)
         denied += denials.bounded(self._asker.denials)
         self._ending.MergeFrom(Dispatch(status=verdict.status, usage=self._spent, denials=denied))
-        self._link.notice(await self._record.end(self._ending))
+        self._link.notice(await self.record.end(self._ending))
         code = verdict.failure.code if verdict.failure else ""
         log.info("step ended", status=Status.Name(verdict.status), code=code)
         meter = meter_sample(calls, self._setting.info)
-        dispatch, text = self._record.dispatch, self._observer.answer.text
+        dispatch, text = self.record.dispatch, self._observer.answer.text
         for_dsh = [] if verdict.failure else list(self._errands.calls.values())
         planning = self._errands.began_planning and not verdict.failure
         return StepOutcome(dispatch, text, verdict.failure, self._warm, meter, for_dsh, planning)
@@ -153,7 +153,7 @@ class Step:
         )
         composer = Composer(given, spec, conversation, self._link, self._peers)
         composer.refuse_what_cannot_fit(spec.harness.own_tokens)
-        self._link.notice(await self._record.begin())
+        self._link.notice(await self.record.begin())
         hold = self._pool.temporary_lane if given.delegation else self._pool.lane
         async with AsyncExitStack() as held:
             # `Prepare` holds the lane while its CLI starts, and Stop must not wait for that.

@@ -5,9 +5,11 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from ally_protos.v1.history_pb2 import Entry, TurnInfo
+from ally_protos.v1.host_pb2 import Workspace
 from ally_protos.v1.lanes_pb2 import Dispatch
 from ally_protos.v1.model_pb2 import ROLE_USER, Block, Message
 from ally_protos.v1.router_pb2 import (
+    Checked,
     Closing,
     Delegation,
     Opened,
@@ -17,7 +19,7 @@ from ally_protos.v1.router_pb2 import (
     StepRequest,
     TurnOutput,
 )
-from ally_protos.v1.turn_pb2 import TurnResult
+from ally_protos.v1.turn_pb2 import Activity, TurnResult
 
 from ...common.errors import AllyError, Invalid
 from ...common.names import OWN_HARNESS
@@ -30,6 +32,8 @@ from ..prompt import prompts
 from ..prompt.toolkit import delegated_prompt
 from .account import StepOutcome, closing_account
 from .assignment import Assignment
+from .checker import Checker
+from .dispatch import DispatchRecord
 from .link import Link
 from .own_step import OwnStep
 from .records import read_dispatches, read_ledger
@@ -50,12 +54,15 @@ class Turn:
         self.own = OwnStep(opening, link, peers) if opening.harness == OWN_HARNESS else None
         self._patrolling = AsyncExitStack()
         self._steps: list[StepOutcome] = []
+        self._records: list[DispatchRecord] = [self.own.record] if self.own else []
+        self._checker = Checker(opening, link, peers, settings)
 
     async def run(self) -> TurnResult | None:
         """Returns None if DSH left without closing the turn."""
         link, own = self._link, self.own
         try:
-            link.reach(TurnOutput(opened=await self._open()))
+            opened = Opened(briefing=await self._open(), checks=self._checker.is_wanted)
+            link.reach(TurnOutput(opened=opened))
             while order := await link.orders.get():
                 match kind := order.WhichOneof("kind"):
                     case "step" if not own:
@@ -65,6 +72,8 @@ class Turn:
                     case "printed" if own:
                         own.denials |= refusals.found_in(order.printed)
                         self._pool.patrol.hurry(self._opening.workspace)
+                    case "check":
+                        link.reach(TurnOutput(checked=await self._check(order.check.workspace)))
                     case "close":
                         return await self._close(order.close)
                     case _:
@@ -76,11 +85,12 @@ class Turn:
                 own.abandon()
             await self._patrolling.aclose()
 
-    async def _open(self) -> Opened:
+    async def _open(self) -> str:
+        """Returns the briefing."""
         opening = self._opening
         log.info("turn", session=opening.session, turn=opening.turn, harness=opening.harness)
         if not (own := self.own):
-            return Opened()  # A CLI is told what it missed in its prompt.
+            return ""  # A CLI is told what it missed in its prompt.
         watched = Watched(own.undone.append, worked=lambda: bool(own.activities))
         patrol = self._pool.patrol.watching(opening.workspace, watched)
         await self._patrolling.enter_async_context(patrol)
@@ -92,9 +102,9 @@ class Turn:
         try:
             work = await read_ledger(self._peers, opening.session, opening.workspace, untold)
         except AllyError:
-            return Opened()  # The turn goes on, and a later one is briefed.
+            return ""  # The turn goes on, and a later one is briefed.
         notes = "\n".join(filter(None, [work, prompts.todo_list(opening.todos)]))
-        return Opened(briefing=prompts.briefing(untold, notes))
+        return prompts.briefing(untold, notes)
 
     async def _step(self, request: StepRequest) -> StepEnded:
         opening = self._opening
@@ -115,15 +125,26 @@ class Turn:
             planning=request.workspace.planning,
             planning_section=request.planning_section,
             goal=request.goal,
+            began_ms=opening.began_ms,
         )
-        outcome = await Step(assignment, self._link, self._pool, self._peers, self._settings).run()
-        self._steps.append(outcome)
+        step = Step(assignment, self._link, self._pool, self._peers, self._settings)
+        self._records.append(step.record)
+        self._steps.append(outcome := await step.run())
         return StepEnded(
             failure=outcome.failure,
             meter=outcome.meter,
             calls=outcome.calls,
             planning_notice=prompts.BEGAN_PLANNING if outcome.began_planning else "",
         )
+
+    async def _check(self, workspace: Workspace) -> Checked:
+        done = (activity for record in self._records for activity in record.activities)
+        checked = await self._checker.run(
+            workspace, [it for it in done if it.kind != Activity.KIND_READ]
+        )
+        if self._checker.has_run and self._records and not self._link.stop.done():
+            await self._records[-1].checks_ran()
+        return checked
 
     async def _close(self, closing: Closing) -> TurnResult:
         opening = self._opening
@@ -138,7 +159,9 @@ class Turn:
         await self._patrolling.aclose()
         steps = await self.own.end(closing) if self.own else self._steps
         failure = closing.failure if closing.HasField("failure") else None
-        return closing_account(info, failure, steps, await self._delegations(info))
+        result = closing_account(info, failure, steps, await self._delegations(info))
+        result.checked = self._checker.has_run
+        return result
 
     async def _delegations(self, info: TurnInfo) -> list[Dispatch]:
         """From the store, as each came in a call of its own, maybe to an earlier router."""

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
-from typing import Any
+import time
+from contextlib import AsyncExitStack
 
-from ally_protos.v1.project_ops_pb2 import CheckEvent, CheckPlan, CheckRequest, Receipt
+from ally_protos.v1.host_pb2 import Workspace
+from ally_protos.v1.lanes_pb2 import FolderRef
+from ally_protos.v1.project_ops_pb2 import CheckRequest
 
 from ...client import stack
 from ...common.errors import AllyError
@@ -12,23 +15,16 @@ from ...common.names import OWN_HARNESS
 from ...common.server import as_ally_error
 from .. import inputs
 from ..command import Terminal
-from ..options import Choices
+from ..options import CheckOptions, Choices
+from ..views.check_views import CheckText, event_fields
 from ..views.json_view import fields
-from ..views.view import View
-from ..views.wording import duration, harmless, one_line
 
 STOPPED = AllyError("ABORTED", "The checks were stopped.")
-VERDICTS = {
-    "passed": "Passed.",
-    "failed": "Failed.",
-    "stale": "Stale: files changed while the checks ran. Run them again, and add any output of "
-    "theirs to .gitignore.",
-}
 
 
-async def check(terminal: Terminal, cwd: str, mode: str, everything: bool) -> int:
+async def check(terminal: Terminal, options: CheckOptions) -> int:
     try:
-        return await _check(terminal, Choices(OWN_HARNESS, mode=mode, cwd=cwd or "."), everything)
+        return await _check(terminal, options)
     except (Exception, asyncio.CancelledError) as cause:
         if not terminal.as_json:
             raise
@@ -38,85 +34,34 @@ async def check(terminal: Terminal, cwd: str, mode: str, everything: bool) -> in
         return terminal.interrupts.exit_code or 1
 
 
-async def _check(terminal: Terminal, choices: Choices, everything: bool) -> int:
-    home, view, request = terminal.home, terminal.view, inputs.open_request(choices)
+async def _check(terminal: Terminal, options: CheckOptions) -> int:
+    home, view = terminal.home, terminal.view
+    opening = inputs.open_request(Choices(OWN_HARNESS, mode=options.mode, cwd=options.cwd or "."))
+    request = CheckRequest(
+        everything=options.everything,
+        base=inputs.utf8(options.base),
+        again=options.again,
+        only_plan=options.only_plan,
+        workspace=Workspace(root=opening.cwd, since_ms=time.time_ns() // 10**6),
+    )
+    text = CheckText(view, is_list=options.only_plan)
     view.status("Starting")
-    plan = CheckPlan()
-    async with (
-        stack.services(home) as services,
-        stack.embedded_dsh(home, services, view.note) as console,
-    ):
-        async with console() as stub:
-            state = await stub.Open(request)
-        wanted = CheckRequest(
-            session=state.session, workspace=state.workspace, everything=everything
-        )
+    async with AsyncExitStack() as held:
+        services = await held.enter_async_context(stack.services(home))
+        if not options.only_plan:  # DSH gives the sandbox, in which the whole project is writable.
+            console = await held.enter_async_context(stack.embedded_dsh(home, services, view.note))
+            async with services.project_ops() as ops:
+                opening.cwd = (await ops.Locate(FolderRef(folder=opening.cwd))).folder
+            async with console() as stub:
+                state = await stub.Open(opening)
+            request.session = state.session
+            request.workspace.CopyFrom(state.workspace)
         view.status("Planning")
         async with services.project_ops() as ops:
-            async for event in ops.Check(wanted):
-                plan = event.plan if event.HasField("plan") else plan
+            async for event in ops.Check(request):
                 if terminal.as_json:
-                    view.say(json.dumps(_as_json(event)))
+                    view.say(json.dumps(event_fields(event)))
                 else:
-                    _show(view, event, plan)
-    return 0 if event.verdict.verdict == "passed" else 1
-
-
-def _as_json(event: CheckEvent) -> dict[str, Any]:
-    plan, receipt = event.plan, event.ended
-    match event.WhichOneof("kind"):
-        case "plan":
-            lists = {
-                name: list(getattr(plan, name)) for name in ("tasks", "manual_tasks", "diagnostics")
-            }
-            return {"type": "plan", **fields(plan, "changed_files", "everything"), **lists}
-        case "started":
-            return {"type": "started", "task": event.started}
-        case "ended":
-            return {
-                "type": "receipt",
-                **fields(receipt, "task", "outcome", "seconds", "output"),
-                "exit_code": receipt.exit_code if receipt.HasField("exit_code") else None,
-                "changed_while_running": list(receipt.changed_while_running),
-            }
-    return {
-        "type": "verdict",
-        "verdict": event.verdict.verdict,
-        "reasons": [*event.verdict.reasons],
-    }
-
-
-def _show(view: View, event: CheckEvent, plan: CheckPlan) -> None:
-    match event.WhichOneof("kind"):
-        case "plan":
-            for problem in plan.diagnostics:
-                view.say(harmless(problem))
-            if plan.manual_tasks:
-                names = one_line(", ".join(plan.manual_tasks))
-                view.note(f"Left out as manual (see docs/checks.md): {names}")
-        case "started":
-            place = f"{list(plan.tasks).index(event.started) + 1} of {len(plan.tasks)}"
-            view.status(one_line(f"{event.started} ({place})"))
-        case "ended":
-            view.say(harmless(_receipt(event.ended)))
-        case "verdict":
-            view.say(VERDICTS.get(event.verdict.verdict) or _why_pending(plan))
-
-
-def _receipt(receipt: Receipt) -> str:
-    if receipt.outcome == "skipped":
-        return f"· {receipt.task} (skipped, as a task that it needs did not succeed)"
-    line = f"{receipt.task} ({duration(receipt.seconds)}"
-    if receipt.outcome != "succeeded":
-        ending = f"exit {receipt.exit_code}" if receipt.exit_code else receipt.outcome
-        return f"{receipt.output.rstrip()}\n✗ {line}, {ending})".lstrip("\n")
-    changed = ", ".join(receipt.changed_while_running)
-    return f"? {line}, but changed {changed})" if changed else f"✓ {line})"
-
-
-def _why_pending(plan: CheckPlan) -> str:
-    if not plan.changed_files:
-        return "No changes, so nothing was checked. --all runs every check."
-    if not plan.tasks:
-        return "Nothing was checked: no test, lint or type check is declared. See docs/checks.md."
-    return "Not complete: the project gained a check meanwhile. Run it again."
+                    text.show(event)
+    is_good = not event.plan.diagnostics if options.only_plan else event.verdict.verdict == "passed"
+    return 0 if is_good else 1

@@ -3,7 +3,7 @@
 import os
 from contextlib import AsyncExitStack
 
-from ally_protos.v1.turn_pb2 import STATUS_COMPLETED
+from ally_protos.v1.turn_pb2 import STATUS_COMPLETED, VERIFICATION_VERIFIED
 
 from .. import inputs
 from ..command import Terminal
@@ -22,6 +22,9 @@ async def run(terminal: Terminal, choices: Choices, prompt: str, image_files: li
             await dialogue.send(turn, text, images)
         if dialogue.has_turns and not terminal.as_json:
             terminal.view.note(f"Continue: ally chat --session {dialogue.state.session}")
-    return (
-        0 if dialogue.last_result.status == STATUS_COMPLETED else terminal.interrupts.exit_code or 1
-    )
+    result = dialogue.last_result
+    is_unverified = (
+        choices.check or result.checked
+    ) and result.verification != VERIFICATION_VERIFIED
+    is_good = result.status == STATUS_COMPLETED and not is_unverified
+    return 0 if is_good else terminal.interrupts.exit_code or 1

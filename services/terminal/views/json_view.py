@@ -128,6 +128,9 @@ def result_fields(result: TurnResult) -> Json:
         "lane_reason": result.lane_reason or None,
         "warm": result.warm,
         "verification": verification_word(result.verification),
+        "verification_reason": result.verification_note.reason or None,
+        "changed_tests": list(result.verification_note.changed_tests),
+        "changed_test_count": result.verification_note.changed_test_count,
         "denials": list(result.denials),
         "usage": usage_fields(result.usage),
     }

@@ -107,6 +107,8 @@ class TextView(ABC):
         for denial in result.denials:
             if denial not in self._noticed:  # A delegation's comes only with the result.
                 self._line(harmless(denial), "yellow")
+        for line in wording.verification_notes(result.verification_note):
+            self._line(line, "yellow")
         self._answer, self._running, self._noticed = Passages(), {}, set()
         if result.status == turn_pb2.STATUS_ABORTED:
             self._line("Stopped.", "yellow")

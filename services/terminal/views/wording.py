@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ally_protos.v1 import turn_pb2
-from ally_protos.v1.turn_pb2 import Activity, LaneMode, TurnResult
+from ally_protos.v1.turn_pb2 import Activity, LaneMode, TurnResult, VerificationNote
 
 from ...common.usage import all_input
 from ...common.verification import verification_word
@@ -67,10 +67,18 @@ def closing(result: TurnResult, harness_name: str, seconds: float) -> str:
     if result.HasField("cache_hit_rate"):
         sent, received = count(all_input(result.usage)), count(result.usage.output)
         parts += [f"{sent} in, {received} out", f"{result.cache_hit_rate:.0%} cached"]
-    parts.append(verification_word(result.verification))
+    caveat = ", tests changed" if result.verification_note.changed_tests else ""
+    parts.append(verification_word(result.verification) + caveat)
     if mode := lane(result.lane):
         parts.append(f"{mode}: {result.lane_reason}" if result.lane_reason else mode)
     return one_line(" · ".join(filter(None, parts)))
+
+
+def verification_notes(note: VerificationNote) -> list[str]:
+    named = note.changed_tests[:5]
+    more = f" and {rest} more" if (rest := note.changed_test_count - len(named)) else ""
+    tests = f"This turn changed or deleted existing tests: {', '.join(named)}{more}."
+    return [harmless(line) for line in (note.reason, tests if named else "") if line]
 
 
 def count(tokens: int) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from ...workspace.tree import join
 from ..manifests import Manifests
-from ..tasks import Declarations, Task
+from ..tasks import Declarations, Task, closure
 
 MANIFEST = "Cargo.toml"
 
@@ -31,7 +31,7 @@ class Workspace(Dependencies):
 
 
 class Package(msgspec.Struct):
-    name: str
+    name: str = ""
 
 
 class Crate(Dependencies):
@@ -45,21 +45,20 @@ def discover(manifests: Manifests) -> Declarations:
     declared = Declarations()
     workspace = (manifests.toml(MANIFEST, Crate) or Crate()).workspace
     patterns = [*workspace.members, *(f"!{path}/**" for path in workspace.exclude)]
-    pending = [
-        "",
-        *manifests.beside_root(MANIFEST),
-        *manifests.members(MANIFEST, patterns, MANIFEST),
-    ]
+    members = manifests.members(MANIFEST, patterns, MANIFEST)
+    others, declared.apart = manifests.others(MANIFEST, members)
+    pending = ["", *members, *others]
     # Clippy is an optional part of Rust, so it is a check only where the project sets it up.
     clippy = "clippy" in workspace.lints or any(
         map(manifests.exists, ("clippy.toml", ".clippy.toml"))
     )
     while pending:
         folder = pending.pop()
-        if folder in declared.needs or not (crate := manifests.toml(join(folder, MANIFEST), Crate)):
+        if folder in declared.needs or not manifests.exists(join(folder, MANIFEST)):
             continue
+        crate = manifests.toml(join(folder, MANIFEST), Crate) or Crate()
         declared.needs[folder] = set(_needed_folders(folder, crate, workspace))
-        pending += declared.needs[folder]  # A crate that a member names by its path is a member.
+        pending += declared.needs[folder]
         commands = {"test": "test", "build": "build"}
         if clippy or "clippy" in crate.lints:
             commands["clippy"] = "lint"
@@ -76,6 +75,8 @@ def discover(manifests: Manifests) -> Declarations:
                 )
                 for name, purpose in commands.items()
             ]
+    # A crate that a member names by its path is a member.
+    declared.apart -= closure(declared.needs.keys() - declared.apart, declared.needs)
     return declared
 
 

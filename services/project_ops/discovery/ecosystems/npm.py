@@ -6,25 +6,28 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import yaml
 
 from ...workspace.tree import join
-from ..manifests import Manifests
-from ..tasks import Declarations, Recipe, Task, is_automatic, purpose_of
+from ..manifests import Manifests, link
+from ..shell import Command, commands
+from ..tasks import Declarations, Task
 
 MANIFEST, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
 LOCKFILES = {
     "pnpm-lock.yaml": "pnpm",
-    "package-lock.json": "npm",
-    "npm-shrinkwrap.json": "npm",
+    PNPM_WORKSPACE: "pnpm",
     "yarn.lock": "yarn",
     "bun.lock": "bun",
     "bun.lockb": "bun",
+    "package-lock.json": "npm",
+    "npm-shrinkwrap.json": "npm",
 }
+"""The first that is there decides. Beside another's, a lockfile of npm is usually a stray."""
 SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
-ROOT_FILES = (MANIFEST, PNPM_WORKSPACE, *LOCKFILES, *SETTINGS)
 
-_CALL = re.compile(r"\b(?:npm|pnpm|yarn|bun)(?: run)? ([\w:.-]+)")
+_CALL = re.compile(r"(?:(?:npm|pnpm|yarn)(?: run)?|bun run|node --run)(?: -s| --silent)? (\S+)")
+_CALL_MANY = re.compile(r"(?:run-[sp]|npm-run-all2?) (.+)")
+_PLACEHOLDER = re.compile(r"echo [^&;|]*\bno tests?\b[^&;|]*(?:(?:&&|;) exit \d)?", re.IGNORECASE)
 _ALIAS = re.compile(r"(?:workspace|npm|file|link|portal):(@?[^@]+)")
 _FAN_OUT = re.compile(
     r"(?:npm (?:run )?(\S+) (?:--workspaces|-ws)|pnpm (?:-r|--recursive) (?:run )?(\S+)"
@@ -60,24 +63,35 @@ class Package(msgspec.Struct, rename="camel"):
 
 
 def discover(manifests: Manifests) -> Declarations:
-    packages = _packages(manifests)
-    manifests.consulted.update(SETTINGS)
-    tasks, turbo = [], manifests.text("turbo.json") or ""
+    pnpm = manifests.yaml(PNPM_WORKSPACE, Workspaces)
+    members = manifests.members(PNPM_WORKSPACE, (pnpm and pnpm.packages) or (), MANIFEST)
+    packages = _packages(manifests, ["", *members])
+    others, apart = manifests.others(MANIFEST, packages)
+    packages |= _packages(manifests, [it for it in others if it not in apart])
+    apart -= packages.keys()
+    separate = _packages(manifests, list(apart))
+    apart, packages = separate.keys() - packages.keys(), packages | separate
+    tasks, turbo = list[Task](), manifests.text("turbo.json") or ""
     for folder, package in packages.items():
-        if package.scripts:
-            tasks += _scripts(folder, package, _manager(manifests, folder, packages), turbo)
+        tasks += _scripts(folder, package, _manager(manifests, folder, packages), turbo)
     names = {folder: (it.name, list(_needed(folder, packages))) for folder, it in packages.items()}
-    return Declarations(tasks, manifests.link(dict(names)))
+    return Declarations(tasks, link(dict(names)), apart)
 
 
-def _packages(manifests: Manifests) -> dict[str, Package]:
-    pnpm = manifests.parse(PNPM_WORKSPACE, Workspaces, _load_yaml, "YAML")
-    pending = manifests.members(PNPM_WORKSPACE, (pnpm and pnpm.packages) or (), MANIFEST)
-    pending += [""] if pnpm else ["", *manifests.beside_root(MANIFEST)]
+def called(core: str) -> list[str]:
+    if many := _CALL_MANY.fullmatch(core):
+        return [word for word in many[1].split() if not word.startswith("-")]
+    found = _CALL.match(core)
+    return [found[1]] if found else []
+
+
+def _packages(manifests: Manifests, pending: list[str]) -> dict[str, Package]:
+    """Those in these folders, and their workspaces."""
     packages = {}
     while pending:
         path = join(folder := pending.pop(), MANIFEST)
-        if folder not in packages and (package := manifests.json(path, Package)):
+        if folder not in packages and manifests.exists(path):
+            package = manifests.json(path, Package) or Package(manifests.name_in_broken(path))
             packages[folder] = package
             if package.patterns:
                 pending += manifests.members(path, package.patterns, MANIFEST, folder)
@@ -92,62 +106,46 @@ def _needed(folder: str, packages: dict[str, Package]) -> Iterator[str]:
             yield target.name if target else alias[1]
 
 
-def _scripts(folder: str, package: Package, manager: str, turbo: str) -> list[Task]:
-    recipes = {
-        name: Recipe(body, [f"pre{name}", f"post{name}", *_CALL.findall(body)])
+def _scripts(folder: str, package: Package, manager: str, turbo: str) -> Iterator[Task]:
+    scripts = {
+        name: body
         for name, body in package.scripts.items()
         if isinstance(body, str) and name.strip() and not name.startswith(("-", "//"))
     }
-    return [
-        Task(
+    for name, body in scripts.items():
+        # Yarn 2 and later run no hooks.
+        hooks = [
+            Command(f"npm run {hook}", certain=manager != "yarn")
+            for hook in (f"pre{name}", f"post{name}")
+            if hook in scripts
+        ]
+        is_placeholder = not body.strip() or _PLACEHOLDER.fullmatch(body.strip())
+        yield Task(
             source="package",
             workspace=folder,
             name=name,
             manifest=join(folder, MANIFEST),
-            argv=(manager, "run", name) if manager else (),
-            purpose=purpose_of(name),
-            automatic=is_automatic(name, recipes),
+            argv=(manager, "run", name),
+            commands=(*hooks, *commands(body, stops_at_failure=False)),
+            manual="it is only a placeholder" if is_placeholder else "",
             package_name=package.name,
-            fans_out=not folder and _fans_out(name, recipes, turbo),
+            fans_out=not (folder or hooks) and _fans_out(name, body, turbo),
         )
-        for name in recipes
-    ]
 
 
-def _fans_out(name: str, recipes: dict[str, Recipe], turbo: str) -> bool:
-    found = _FAN_OUT.fullmatch(recipes[name].body.strip())
-    hooked = f"pre{name}" in recipes or f"post{name}" in recipes
+def _fans_out(name: str, body: str, turbo: str) -> bool:
+    found = _FAN_OUT.fullmatch(body.strip())
     steps = re.findall(r'"([^"]*)"', " ".join(re.findall(r'"dependsOn"\s*:\s*\[([^]]*)', turbo)))
     has_more = any(step.lstrip("^") not in ("build", name) for step in steps)
-    return bool(found and name in found.groups() and not hooked and not has_more)
+    return bool(found and name in found.groups() and not has_more)
 
 
 def _manager(manifests: Manifests, folder: str, packages: dict[str, Package]) -> str:
     """The package manager that the nearest folder indicates, from this one up to the root."""
-    remedy = f'name one in {MANIFEST}, as in "packageManager": "npm@11.0.0".'
     while True:
-        if folder in packages and (named := packages[folder].package_manager.partition("@")[0]):
-            if named in LOCKFILES.values():
-                return named
-            message = f"packageManager in {join(folder, MANIFEST)} must be npm, pnpm, yarn or bun."
-            manifests.report("unsupported-package-manager", message)
-            return ""
-        found = {it for name, it in LOCKFILES.items() if manifests.exists(join(folder, name))}
-        if len(found) == 1:
-            return found.pop()
-        if found:
-            message = f"There are {' and '.join(sorted(found))} lockfiles. Delete one, or {remedy}"
-            manifests.report("ambiguous-package-manager", message)
-            return ""
-        if not folder:
-            message = f"No lockfile shows the package manager. Install the packages, or {remedy}"
-            manifests.report("package-manager-unavailable", message)
-            return ""
+        named = packages[folder].package_manager.partition("@")[0] if folder in packages else ""
+        found = (it for name, it in LOCKFILES.items() if manifests.exists(join(folder, name)))
+        manager = named if named in LOCKFILES.values() else next(found, "")
+        if manager or not folder:
+            return manager or "npm"
         folder = folder.rpartition("/")[0]
-
-
-def _load_yaml(text: str) -> Any:
-    try:
-        return yaml.safe_load(text) or {}
-    except yaml.YAMLError as error:
-        raise ValueError(error) from None

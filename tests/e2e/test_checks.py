@@ -6,7 +6,7 @@ import pytest
 
 from ally.selftest.script import Reply, shell
 from ally_protos.v1 import turn_pb2
-from ally_protos.v1.lanes_pb2 import ListDispatchesRequest
+from ally_protos.v1.lanes_pb2 import FolderRef, ListDispatchesRequest
 from tests.support.projects import commit, monorepo, offer_npm, put
 from tests.support.stack import booted, until
 from tests.support.tool_calls import gate, run, tool
@@ -83,3 +83,82 @@ async def test_a_check_asks_first_if_commands_must(tmp_path, model):
             turn = await session.say("Check", *script, answer=lambda _, it=allowed: {"allowed": it})
             assert [asked.approval.subject for asked in turn.of("question")] == ["make -- test"]
             assert (root / "ran").exists() == allowed
+            if not allowed:
+                assert turn.result.verification_note.reason == "make:test was declined."
+                assert turn.result.verification == turn_pb2.VERIFICATION_NOT_CHECKED
+
+        turn = await session.say("Look", check=True, answer=lambda _: {"declined": True})
+        assert [asked.approval.subject for asked in turn.of("question")] == ["make -- test"]
+
+
+def doing(command):
+    return Reply(calls=[shell(command)])
+
+
+@pytest.mark.sampled
+async def test_a_checked_turn_is_given_its_failures_to_mend(stack, harness):
+    root = made_with(stack, "cat old; grep -q good old")
+    session = await stack.session(harness, commit(put(root, {"tests/a": "", "tests/b": ""})))
+    broken = doing("echo wrong-7 > old; rm tests/a; touch tests/new"), Reply("Done.")
+    turn = await session.say(
+        "Work", *broken, doing("echo good > old"), Reply("Mended."), check=True
+    )
+    assert "make:test failed" in turn.requests[2].news
+    assert "wrong-7" in turn.requests[2].news
+    result = turn.result
+    assert (turn.status, result.verification) == ("completed", turn_pb2.VERIFICATION_VERIFIED)
+    assert (result.text, result.verification_note.changed_tests) == (
+        "Done.\n\nMended.",
+        ["tests/a"],
+    )
+    assert (await stored(session))[-1].verification == turn_pb2.VERIFICATION_VERIFIED
+
+
+@pytest.mark.sampled
+async def test_mending_is_bounded_and_can_be_stopped(stack, harness):
+    session = await stack.session(harness, made_with(stack, "sleep $$(cat old); false"))
+    attempts = [reply for _ in range(3) for reply in (doing("echo 0 > old"), Reply("Done."))]
+    turn = await session.say("Work", *attempts, check=True)
+    assert (len(turn.requests), turn.result.verification) == (6, turn_pb2.VERIFICATION_FAILED)
+
+    turn = session.start("Again", doing("echo 951 > old"), Reply("Done."), check=True)
+    await until(lambda: stack.commands("sleep 951"))
+    turn.cancel()
+    assert (await turn.ended()).status == "aborted"
+    await until(lambda: not stack.commands("sleep 951"))
+
+
+async def test_an_agents_ally_toml_verifies_nothing_until_the_user_accepts_it(stack):
+    declared = '[checks.unit]\nrun = "false"\npurpose = "test"\n'
+    root = commit(put(stack.workspace(), {"ally.toml": declared}))
+    cheat = doing(
+        "sed -i s/false/true/ ally.toml; git -c user.name=A -c user.email=a@b commit -am A"
+    )
+    for script in ([cheat, Reply("Done.")], [Reply("Done.")]):
+        result = (await (await stack.session("dsh", root)).say("Go", *script, check=True)).result
+        assert result.verification == turn_pb2.VERIFICATION_NOT_CHECKED
+        assert "--accept" in result.verification_note.reason
+
+    async with stack.services.project_ops() as ops:
+        await ops.Accept(FolderRef(folder=str(root)))
+    turn = await (await stack.session("dsh", root)).say("Go", check=True)
+    assert turn.result.verification == turn_pb2.VERIFICATION_VERIFIED
+
+
+async def test_a_check_that_the_turn_redefined_is_named(stack):
+    session = await stack.session("dsh", made_with(stack, "false"))
+    await session.say("Hello")
+    turn = await session.say(
+        "Go", doing("sed -i s/false/true/ Makefile"), Reply("Done."), check=True
+    )
+    assert turn.result.verification_note.changed_tests == ["make:test"]
+
+
+async def test_work_in_a_worktree_is_checked_there(stack):
+    root = commit(put(made_with(stack, "test ! -e broken"), {".gitignore": ".claude"}))
+    session = await stack.session("claude-code", root)
+    enter = Reply(calls=[lambda _: ("EnterWorktree", {"name": "side"})])
+    script = enter, doing("touch broken"), Reply("Done."), Reply("I cannot.")
+    turn = await session.say("Work", *script, check=True)
+    assert turn.result.verification == turn_pb2.VERIFICATION_FAILED
+    assert turn.result.verification_note.reason == "make:test in .claude/worktrees/side failed."

@@ -6,6 +6,7 @@ import uuid
 
 import psutil
 import pytest
+import tomli_w
 
 from ally.common.errors import AllyError
 from ally_protos.v1 import turn_pb2
@@ -72,6 +73,28 @@ def making(stack):
 
 
 @pytest.fixture
+def declaring(stack):
+    """A session with these checks, which are tests unless they say otherwise."""
+
+    async def begin(**checks):
+        tables = {
+            name: {"purpose": "test", "timeout": 20} | (it if isinstance(it, dict) else {"run": it})
+            for name, it in checks.items()
+        }
+        root = commit(put(stack.workspace(), {".gitignore": "out", "code": ""}))
+        put(root, {"ally.toml": tomli_w.dumps({"checks": tables})})
+        (root / "out").mkdir()
+        return Agent(await stack.session("dsh", root))
+
+    return begin
+
+
+def outcomes(events):
+    ended = (event.ended.receipt for event in events if event.HasField("ended"))
+    return {receipt.task: receipt.outcome for receipt in ended}
+
+
+@pytest.fixture
 async def agent(stack):
     offer_npm(stack.folder)
     return Agent(await stack.session("dsh", commit(monorepo(stack.workspace()))))
@@ -123,18 +146,21 @@ async def test_an_edit_spoils_only_the_receipts_that_depend_on_it(agent):
     assert (await agent.gate())["staleTaskIds"] == [LIB, APP, OTHER]
 
 
-async def test_forged_borrowed_and_outranked_receipts_never_pass(stack, making):
+async def test_forged_and_outranked_receipts_never_pass(stack, making):
     agent = await making("test ! -e go")
     stranger = Agent(await stack.session("dsh", agent.root))
     forged = {"receipt": {"receiptId": str(uuid.uuid4())}}
     real = await agent.run()
     assert await agent.verdict(real) == "passed"
-    assert await agent.verdict(forged) == await stranger.verdict(real) == "stale"
-    assert await stranger.verdict() == await agent.verdict(receiptIds=[]) == "pending"
+    assert await agent.verdict(forged) == "stale"
+    assert await stranger.verdict() == "passed", "the files are the same"
 
     put(agent.root, {"go": ""})
     assert (await agent.run())["receipt"]["outcome"] == "failed"
-    assert (await agent.verdict(real), await agent.verdict()) == ("stale", "failed")
+    assert await agent.verdict(real) == await agent.verdict() == "failed"
+
+    put(agent.root, {"code": "newer"})
+    assert (await agent.verdict(), await stranger.verdict()) == ("failed", "pending")
 
 
 async def test_only_the_exit_code_counts(making):
@@ -148,6 +174,14 @@ async def test_a_task_that_changes_its_own_sources_proves_nothing(making):
     agent = await making("echo more >> code; mkdir __pycache__; touch __pycache__/x go")
     run = await agent.run()
     assert (run["receipt"]["changedWhileRunning"], await agent.verdict(run)) == (["code"], "stale")
+
+
+async def test_a_failure_is_not_hidden_by_the_file_that_it_changed(making):
+    verdict = (await (await making("echo more >> code; false")).check())[-1].verdict
+    assert (verdict.verdict, verdict.explanation) == (
+        "failed",
+        "make:test failed, and changed code.",
+    )
 
 
 async def test_an_edit_that_is_undone_before_a_task_ends_spoils_it(making):
@@ -169,13 +203,12 @@ async def test_a_test_cannot_run_on_an_old_build(agent):
     assert await agent.verdict() == "passed"
 
 
-async def test_a_broken_manifest_blocks_every_run_and_pass(agent):
-    put(agent.root, {"packages/other/code": "as good"})
-    await agent.run(OTHER)
-    put(agent.root, {"packages/app/package.json": "{"})
-    assert "discovery-incomplete" in (await agent.gate())["reasonCodes"]
-    with pytest.raises(AllyError, match=r"packages/app/package\.json"):
-        await agent.run(OTHER)
+async def test_a_broken_manifest_fails_and_the_other_checks_still_run(agent):
+    put(agent.root, {"packages/other/code": "as good", "pyproject.toml": "["})
+    assert (await agent.run(OTHER))["receipt"]["outcome"] == "succeeded"
+    assert (await agent.gate())["reasonCodes"] == ["broken-manifest"]
+    with pytest.raises(AllyError, match=r"pyproject\.toml"):
+        await agent("task_run", taskId="python:pytest", manifestDigest="0" * 64)
 
 
 async def test_a_long_task_is_a_job_of_dshs(making, in_dsh):
@@ -186,7 +219,7 @@ async def test_a_long_task_is_a_job_of_dshs(making, in_dsh):
     assert (await agent.gate())["runningTaskIds"] == ["make:test"]
     await in_dsh("kill", agent.session, job=receipt["jobId"])
     killed = await agent("task_collect", receiptId=receipt["receiptId"], waitMs=10_000)
-    assert (killed["receipt"]["outcome"], await agent.verdict()) == ("aborted", "failed")
+    assert (killed["receipt"]["outcome"], await agent.verdict()) == ("aborted", "pending")
 
     second = await agent.run(mode="background")
     put(agent.root, {"go": ""})
@@ -278,9 +311,67 @@ async def test_check_skips_what_waits_for_a_failure_and_review_agrees(stack, age
     put(agent.root, {"packages/lib/code": "bad"})
     assert await reviewed() == turn_pb2.VERIFICATION_STALE
     events = await agent.check()
-    ended = [(event.ended.task, event.ended.outcome) for event in events if event.HasField("ended")]
-    assert ended == [(LIB, "failed"), (APP, "skipped")]
-    assert events[-1].verdict.verdict == "stale", "the app's older receipt no longer holds"
+    assert outcomes(events) == {LIB: "failed", APP: "skipped"}
+    assert events[-1].verdict.verdict == "failed"
+    assert await reviewed() == turn_pb2.VERIFICATION_FAILED
+
+
+async def test_checks_run_side_by_side_unless_they_share_a_lock(declaring):
+    meet = "touch out/{}; until [ -e out/{} ]; do sleep 0.02; done"
+    alone = {"run": "mkdir out/held; sleep 0.2; rm -r out/held", "lock": "one"}
+    agent = await declaring(a=meet.format("a", "b"), b=meet.format("b", "a"), c=alone, d=alone)
+    assert (await agent.check())[-1].verdict.verdict == "passed"
+
+
+async def test_a_check_runs_again_only_for_its_inputs_and_then_on_a_new_build(declaring):
+    build = {"run": "echo >> out/build", "purpose": "build", "paths": ["src"]}
+    unit = {"run": "echo >> out/unit", "paths": ["tests"], "needs": ["build"]}
+    agent = await declaring(
+        build=build, unit=unit, other={"run": "echo >> out/other", "paths": ["b"]}
+    )
+    for files in ({}, {"notes": ""}, {"tests/a": ""}):
+        put(agent.root, files)
+        assert (await agent.check())[-1].verdict.verdict == "passed"
+    runs = [(agent.root / "out" / name).stat().st_size for name in ("build", "unit", "other")]
+    assert runs == [2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("check", "outcome", "verdict", "said"),
+    [
+        ({"run": "true", "purpose": "lint"}, "succeeded", "pending", "lints verify nothing"),
+        ("echo Ran 0 tests in 0.0s", "succeeded", "pending", "found no test"),
+        ("no-such-runner", "unavailable", "pending", "no-such-runner is not installed"),
+        ("false | cat\ntrue", "failed", "failed", "ally:a failed"),
+        ("kill -SEGV $$", "failed", "failed", "ally:a failed"),
+        ({"run": "sleep 957", "timeout": 0.3}, "timed-out", "failed", "ran out of time"),
+        (
+            {"run": 'test "$A$(ls)" = "a b"', "env": {"A": "a b"}, "folder": "out"},
+            "succeeded",
+            "passed",
+            "",
+        ),
+        (
+            {"run": "echo >> code; git diff --exit-code", "copy": True},
+            "failed",
+            "failed",
+            "failed.",
+        ),
+    ],
+)
+async def test_each_ending_has_its_verdict(stack, declaring, check, outcome, verdict, said):
+    agent = await declaring(a=check)
+    events = await agent.check()
+    assert (outcomes(events), events[-1].verdict.verdict) == ({"ally:a": outcome}, verdict)
+    assert said in events[-1].verdict.explanation
+    assert ((agent.root / "code").read_text(), stack.commands("sleep 957")) == ("", [])
+
+
+async def test_a_package_that_no_test_covers_is_not_verified(agent):
+    put(agent.root, {"packages/other/package.json": package("other", lint="true")})
+    put(agent.root, {"packages/lib/code": "as good"})
+    verdict = (await agent.check())[-1].verdict
+    assert (verdict.reasons, "packages/other" in verdict.explanation) == (["no-test"], True)
 
 
 async def test_cancelling_a_task_ends_a_child_that_dropped_its_environment(making):

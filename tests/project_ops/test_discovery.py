@@ -2,12 +2,7 @@ import subprocess
 
 import pytest
 
-from ally.project_ops.checks.ecosystems import ROOT_FILES
-from ally.project_ops.checks.planning import make_plan
-from ally.project_ops.checks.project import Project
-from ally.project_ops.checks.tasks import purpose_of
-from ally.project_ops.workspace.tree import Tree
-from tests.support.projects import monorepo, package, put
+from tests.support.projects import look, monorepo, package, plan_for, planned, put
 
 NPM = {"packageManager": "npm@11.0.0"}
 
@@ -75,10 +70,13 @@ PROJECTS = {
     ),
     "go": (
         {
-            "go.work": "",
+            "go.work": "use (\n\t./a\n\t./b/\n\t./empty\n\t// ./unused\n)\n",
             "a/go.mod": "// The app\nmodule x.test/a\n\nrequire (\n\tx.test/b v0.0.0 // ours\n)\n",
             "b/go.mod": 'module "x.test/b"\n',
             "b/testdata/go.mod": "broken",
+            "unused/go.mod": "module x.test/unused",
+            "empty/go.mod": "module x.test/empty",
+            **dict.fromkeys(["a/main.go", "b/lib/lib.go", "unused/main.go"], ""),
         },
         ["go@b:test", "go@a:test", "go@b:vet", "go@a:vet"],
     ),
@@ -97,6 +95,48 @@ PROJECTS = {
             "setup.cfg": "[mypy]\n",
         },
         ["python:mypy", "python:poe:format-check", "python:pytest"],
+    ),
+    "hatch and unittest": (
+        {
+            "pyproject.toml": "[tool.ruff]\n[tool.hatch.envs.style.scripts]\n"
+            'lint = "ruff check src {args}"\ncheck = ["black --check .", "lint"]\n'
+            'fix = "lint --fix"\n',
+            "tests/test_a.py": "import unittest\n",
+            "tox.ini": "[flake8]\n",
+        },
+        ["python:hatch:style:check", "python:unittest"],
+    ),
+    "no lockfile, and fixtures of one name": (
+        {
+            "package.json": {"workspaces": ["f/*", "../out"], "scripts": {"test": "jest"}},
+            **dict.fromkeys(["f/a/package.json", "f/b/package.json"], package("same")),
+            "f/c/package.json": {"name": 1, "scripts": None, "dependencies": []},
+            "docs/package.json": package("docs", test="jest"),
+        },
+        ["package:test"],
+    ),
+    "TOML 1.1": ({"pyproject.toml": "[tool]\nx = {\n  a = 1,\n}\n[tool.ruff]\n"}, ["python:ruff"]),
+    "Latin-1, and an include": (
+        {"Makefile": "include a.mk\n", "a.mk": "# Ren\xe9\ntest:\n\trun\n".encode("latin-1")},
+        ["make:test"],
+    ),
+    "what can never pass": (
+        {
+            "package.json": package("a", test='echo "Error: no test specified" && exit 1'),
+            "justfile": "[windows]\ntest:\n  a\n[unix]\nlint:\n  b\n",
+        },
+        ["just:lint"],
+    ),
+    "one suite under several names": (
+        {
+            "Makefile": "test:\n\tgo test -v $(FLAGS) ./...\nlint:\n\tnpm run lint\n",
+            "go.mod": "module x.test/a",
+            "a.go": "",
+            "package.json": package(
+                "a", lint="eslint", test="npm run unit", unit="jest", spec="jest"
+            ),
+        },
+        ["go:vet", "make:lint", "make:test", "package:unit"],
     ),
     "side by side": (
         {
@@ -125,14 +165,6 @@ SAVINGS = {
 }
 
 
-def look(root):
-    return Project(Tree(root, [], ROOT_FILES).scan())
-
-
-def planned(root, *changed, goal="verify"):
-    return [task.id for task in make_plan(look(root), changed or [""], goal, "scope").tasks]
-
-
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("kind", PROJECTS)
 def test_each_kind_of_project_is_planned_however_it_was_saved(tmp_path, kind, saving):
@@ -148,31 +180,18 @@ def test_each_kind_of_project_is_planned_however_it_was_saved(tmp_path, kind, sa
         ({"package.json": '{"scripts": hidden}'}, "invalid-manifest", "package.json"),
         ({"package.json": "[]"}, "invalid-manifest", "package.json"),
         ({"package.json": "[" * 100_000}, "invalid-manifest", "package.json"),
-        ({"package.json": {"scripts": ["hidden"]}}, "invalid-manifest", "package.json"),
         ({"package.json": "{}".encode("utf-16")}, "invalid-manifest", "package.json"),
         ({"package.json": " " * 2**23}, "manifest-too-large", "package.json"),
         ({"pnpm-workspace.yaml": "packages: [hidden"}, "invalid-manifest", "pnpm-workspace.yaml"),
         ({"pyproject.toml": "[hidden"}, "invalid-manifest", "pyproject.toml"),
-        ({"Cargo.toml": "[package]\n"}, "invalid-manifest", "Cargo.toml"),
+        ({"Cargo.toml": "[hidden"}, "invalid-manifest", "Cargo.toml"),
         ({"Makefile": "test:\n\thidden", "test/a": ""}, "target-is-a-file", ".PHONY: test"),
-        ({"Makefile": "ui-test:\n\thidden", "ui-test/a": ""}, "target-is-a-file", "ui-test"),
+        ({"Makefile": "unit-test:\n\thidden", "unit-test": ""}, "target-is-a-file", "unit-test"),
         ({"go.mod": "go 1.22"}, "invalid-manifest", "go.mod"),
-        ({"package.json": {"workspaces": ["../*"]}}, "unsupported-workspace-pattern", "package"),
-        ({"package.json": package("a", test="x")}, "package-manager-unavailable", "package.json"),
-        (
-            {"package.json": package("a", test="x"), "yarn.lock": "", "bun.lock": ""},
-            "ambiguous-package-manager",
-            "bun and yarn",
-        ),
         (
             {"package.json": {"workspaces": ["*"]}, "a/package.json": "{", "b/package.json": {}},
             "invalid-manifest",
             "a/package.json",
-        ),
-        (
-            {"package.json": {"name": "a", "workspaces": ["*"]}, "b/package.json": {"name": "a"}},
-            "duplicate-package-name",
-            "b",
         ),
     ],
 )
@@ -181,7 +200,34 @@ def test_a_broken_manifest_is_named_and_not_quoted(tmp_path, files, code, named)
     assert (found.code, named in found.message, "hidden" in found.message) == (code, True, False)
 
 
-def test_a_manifest_that_is_a_link_is_not_followed(tmp_path):
+def test_a_broken_manifest_affects_only_what_depends_on_it(tmp_path):
+    broken = {"packages/lib/package.json": '{"name": "lib",', "docs/package.json": "{"}
+    put(monorepo(tmp_path), broken)
+
+    def problems(changed):
+        return [found.path for found in plan_for(tmp_path, changed).problems]
+
+    assert problems("packages/other/code") == []
+    assert problems("README") == ["packages/lib/package.json"]
+    assert problems("docs/page") == ["docs/package.json"]
+    assert planned(tmp_path, "packages/lib/code") == ["package@packages/app:test"]
+
+
+def test_a_project_that_the_root_does_not_list_is_checked_when_its_own_files_change(tmp_path):
+    tool = {**package("tool", "root", test="jest")}
+    put(tmp_path, {"package.json": package("root", test="jest"), "tools/a/package.json": tool})
+    assert planned(tmp_path, "code") == ["package:test"]
+    assert planned(tmp_path, "tools/a/code") == ["package:test", "package@tools/a:test"]
+
+
+@pytest.mark.parametrize("target", ["root/build/rules", "shared/Makefile"])
+def test_a_manifest_may_be_a_link(tmp_path, target):
+    root = put(tmp_path, {target: "test:\n\ttrue\n", "root/file": ""}) / "root"
+    (root / "Makefile").symlink_to(tmp_path / target)
+    assert planned(root) == ["make:test"]
+
+
+def test_a_link_to_any_other_file_outside_is_not_followed(tmp_path):
     root = put(tmp_path, {"outside": "test:\n\ttrue\n", "root/file": ""}) / "root"
     (root / "Makefile").symlink_to("../outside")
     project = look(root)
@@ -194,7 +240,7 @@ def test_a_manifest_that_is_a_link_is_not_followed(tmp_path):
 def test_discovery_runs_nothing_and_a_large_lockfile_is_no_obstacle(tmp_path):
     files = {
         "Makefile": "X := $(shell touch ran)\ntest:\n\ttrue\n",
-        "noxfile.py": "open('ran', 'w')",
+        "noxfile.py": "open('ran', 'w')\ndef tests(session): ...",
         "package.json": package("a", lint="x"),
         "yarn.lock": "x" * 20_000_000,
     }
@@ -203,16 +249,38 @@ def test_discovery_runs_nothing_and_a_large_lockfile_is_no_obstacle(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "purpose"),
+    ("name", "body", "purpose"),
     [
-        ("check:type", "typecheck"),
-        ("Test.ESLint", "lint"),
-        ("verify-build", "test"),
-        ("x", "other"),
+        ("check:type", "x", "typecheck"),
+        ("Test.ESLint", "x", "lint"),
+        ("test", "xo && tsd", "lint"),
+        ("test", "tsc", "lint"),
+        ("test", "xo && node run.js", "test"),
+        ("check", "prettier --check .", "format"),
+        ("check", "cross-env A=1 npx vitest run", "test"),
+        ("verify", "x", "lint"),
     ],
 )
-def test_a_purpose_comes_from_the_name(name, purpose):
-    assert purpose_of(name) == purpose
+def test_a_purpose_comes_from_the_name_and_from_what_it_runs(tmp_path, name, body, purpose):
+    put(tmp_path, {"package.json": package("a", **{name: body})})
+    assert look(tmp_path).tasks[f"package:{name}"].purpose == purpose
+
+
+@pytest.mark.parametrize(
+    "call", ["npm run lint || true", "npm run lint; x", "npm run lint -- a.js"]
+)
+def test_a_task_whose_failure_another_would_hide_is_kept(tmp_path, call):
+    put(tmp_path, {"package.json": package("a", lint="eslint", test=f"jest && {call}")})
+    assert planned(tmp_path) == ["package:lint", "package:test"]
+
+
+def test_another_name_is_planned_only_if_the_ci_runs_it_as_a_check(tmp_path):
+    names = ["test-ci", "test:staging", "deploy-test"]
+    put(tmp_path, {"package.json": package("a", **{name: f"./{name}" for name in names})})
+    assert planned(tmp_path) == []
+    steps = [{"run": "npm run test-ci"}, {"run": "npm run deploy-test"}]
+    put(tmp_path, {".github/workflows/a.yml": {"on": "push", "jobs": {"a": {"steps": steps}}}})
+    assert planned(tmp_path) == ["package:test-ci"]
 
 
 def test_what_may_write_or_never_end_is_not_planned(tmp_path):
@@ -221,6 +289,8 @@ def test_what_may_write_or_never_end_is_not_planned(tmp_path):
         "test:watch": "jest",
         "test:new": "jest -u",
         **dict.fromkeys(["deploy-test", "db:drop:test", "clean-test", "lint-staged"], "x"),
+        **dict.fromkeys(["test:prod-db", "smoke-test"], "x"),
+        "check": "black . && npm run deploy-test",
         "lint": "npm run tidy",
         "tidy": "eslint --fix=all",
     }

@@ -5,8 +5,7 @@ import pytest
 
 from ally.common.errors import Refused
 from ally.project_ops.workspace import folder, tree
-from ally.project_ops.workspace.tree import Tree, join
-from tests.support.projects import commit, git, put
+from tests.support.projects import commit, git, put, tree_of
 
 
 @pytest.fixture(autouse=True, params=["just written", "settled"])
@@ -24,12 +23,12 @@ def scan(files):
 
 
 def paths(snapshot):
-    return {join(path, name) for path, inside in snapshot.folders.items() for name in inside.hashes}
+    return set(snapshot.paths())
 
 
 def test_ignored_files_are_left_out_unless_git_tracks_them(tmp_path):
     commit(put(tmp_path, {"app/kept.log": "", "app/out/deep/kept": ""}))
-    files = Tree(root := tmp_path / "app", [], [".npmrc"])
+    files = tree_of(root := tmp_path / "app")
     litter = [
         "new.log",
         "out/new",
@@ -54,7 +53,7 @@ def test_ignored_files_are_left_out_unless_git_tracks_them(tmp_path):
     [{"tests/.gitignore": "*"}, {"tests/CACHEDIR.TAG": ""}, {".git/info/exclude": "new"}],
 )
 def test_hiding_a_file_is_itself_a_change(tmp_path, hiding):
-    first = scan(files := Tree(commit(put(tmp_path, {"tests/old": ""})), [], []))
+    first = scan(files := tree_of(commit(put(tmp_path, {"tests/old": ""}))))
     put(tmp_path, {**hiding, "tests/new": ""})
     assert scan(files).digest != first.digest
 
@@ -62,11 +61,11 @@ def test_hiding_a_file_is_itself_a_change(tmp_path, hiding):
 def test_outer_rules_stop_at_a_nested_repository(tmp_path):
     commit(put(tmp_path, {".gitignore": "lib/"}))
     commit(put(tmp_path / "inner", {"lib/code": ""}))
-    assert "inner/lib/code" in paths(scan(Tree(tmp_path, [], [])))
+    assert "inner/lib/code" in paths(scan(tree_of(tmp_path)))
 
 
 def test_the_digest_follows_content_whatever_the_times_say(tmp_path):
-    files = Tree(put(tmp_path, {"a/code": "good"}), [], [])
+    files = tree_of(put(tmp_path, {"a/code": "good"}))
     code, first = tmp_path / "a/code", scan(files)
     times = code.stat().st_atime_ns, code.stat().st_mtime_ns
     code.write_text("good")
@@ -85,7 +84,7 @@ def test_links_and_pipes_are_not_followed_and_any_name_will_do(tmp_path):
     root = put(tmp_path, {"outside/file": "", os.fsdecode(b"root/\xff\n"): ""}) / "root"
     (root / "link").symlink_to("../outside")
     os.mkfifo(root / "pipe")
-    first = scan(files := Tree(root, [], []))
+    first = scan(files := tree_of(root))
     put(tmp_path, {"outside/file": "changed"})
     assert (len(paths(first)), scan(files).digest) == (3, first.digest)
 
@@ -96,7 +95,7 @@ def test_links_and_pipes_are_not_followed_and_any_name_will_do(tmp_path):
 
 def test_what_changed_since_an_instant(tmp_path):
     put(tmp_path, dict.fromkeys(["same", "touched", "edited", "early", "a/b/gone", "c/moved"], ""))
-    scan(files := Tree(tmp_path, [], []))
+    scan(files := tree_of(tmp_path))
     put(tmp_path, {"early": "before the instant"})
     scan(files)
     instant = time.time_ns()
@@ -111,7 +110,7 @@ def test_what_changed_since_an_instant(tmp_path):
 
 def test_untouched_files_are_not_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "SETTLE_NS", 0)
-    first = scan(files := Tree(put(tmp_path, {"a": "", "b/c": ""}), [], []))
+    first = scan(files := tree_of(put(tmp_path, {"a": "", "b/c": ""})))
     monkeypatch.setattr(folder, "read_file", None)
     assert scan(files) is first
 
@@ -123,7 +122,7 @@ def test_a_repository_cannot_make_us_run_its_commands(tmp_path):
     for key in ("filter.x.clean", "core.fsmonitor"):
         git(root, "config", key, f"touch {tmp_path}/ran; cat")
     put(root, {"code": "evil", "new/file": ""})
-    scan(files := Tree(root, [], []))
+    scan(files := tree_of(root))
     assert files.repository.uncommitted() == {"code", "new/file"}
     assert not (tmp_path / "ran").exists()
 
@@ -133,10 +132,10 @@ def test_a_repository_cannot_make_us_run_its_commands(tmp_path):
 
 def test_our_own_home_is_not_part_of_a_project(tmp_path):
     put(tmp_path, {"code": "", "ally/state": ""})
-    assert paths(scan(Tree(tmp_path, [tmp_path / "ally"], []))) == {"code"}
+    assert paths(scan(tree_of(tmp_path, tmp_path / "ally"))) == {"code"}
 
 
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tree, "MAX_ENTRIES", 3)
     with pytest.raises(Refused, match="gitignore"):
-        Tree(put(tmp_path, dict.fromkeys("abcd", "")), [], []).scan()
+        tree_of(put(tmp_path, dict.fromkeys("abcd", ""))).scan()

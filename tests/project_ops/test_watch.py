@@ -9,7 +9,7 @@ from ally.project_ops.workspace.watch import Watch
 
 class SlowTree(Tree):
     def __init__(self, root):
-        super().__init__(root, [], [])
+        super().__init__(root, [], [], None)
         self.scans, self.go_on = 0, threading.Event()
 
     def scan(self):

@@ -3,6 +3,11 @@
 import json
 import subprocess
 
+from ally.project_ops.checks.planning import Part, make_plan
+from ally.project_ops.discovery.declared import DeclaredProject
+from ally.project_ops.discovery.discovered import DiscoveredProject
+from ally.project_ops.discovery.ecosystems import ROOT_FILES
+from ally.project_ops.workspace.tree import Tree
 from tests.support.tools import node_folder
 
 
@@ -28,6 +33,24 @@ def commit(root):
     git(root, "add", "--all")
     git(root, "commit", "--message=Work")
     return root
+
+
+def tree_of(root, *hidden):
+    return Tree(root, hidden, ROOT_FILES, "/usr/bin/git")
+
+
+def look(root):
+    snapshot = tree_of(root).scan()
+    return DeclaredProject.read(snapshot) or DiscoveredProject(snapshot)
+
+
+def plan_for(root, *changed):
+    """With no paths, for everything."""
+    return make_plan([Part(look(root), changed or [""])], "verify")
+
+
+def planned(root, *changed):
+    return [step.task.id for step in plan_for(root, *changed).steps]
 
 
 def package(name, *needs, **scripts):

@@ -117,11 +117,12 @@ class Session:
         async with self.stack.console() as console:
             return await console.GetReport(SessionRef(session=self.id))
 
-    def start(self, text, *replies, images=(), answer=None):
+    def start(self, text, *replies, images=(), answer=None, check=None):
         """`replies` are the model's script. `answer` gives the answer's fields, or None."""
         if replies:
             self.stack.model.play(*replies)
-        return Turn(self.stack, PromptRequest(session=self.id, text=text, images=images), answer)
+        prompt = PromptRequest(session=self.id, text=text, images=images, check=check)
+        return Turn(self.stack, prompt, answer)
 
     async def say(self, *arguments, **options):
         return await self.start(*arguments, **options).ended()

@@ -2,7 +2,8 @@
 
 import signal
 
-from tests.support.projects import commit, put
+from ally.selftest.script import Reply, shell
+from tests.support.projects import commit, git, put
 from tests.terminal.rig import objects
 
 MAKEFILE = "test:\n\t@cat code; grep -q good code\nlint:\n\ttrue\nlint-fix:\n\tfalse\n"
@@ -24,6 +25,39 @@ def test_the_verdict_and_exit_code_follow_the_working_tree(ally):
     assert "␛[2Jall passed" in broken.stdout
     assert "✗ make:test" in broken.stdout
     assert broken.stdout.endswith("Failed.\n")
+
+
+def test_from_init_to_a_pull_request_in_a_subfolder(ally):
+    steps = [{"run": "./deploy"}, {"run": "make test"}]
+    ci = {"on": "pull_request", "jobs": {"a": {"steps": steps}}}
+    recipe = "test:\n\t@echo >> runs; grep -q good src/code\n"
+    files = {"Makefile": recipe, "src/code": "good", ".gitignore": "runs"}
+    root = put(ally.workspace, {**files, ".github/workflows/a.yml": ci})
+    assert "make test" in ally("check", "--init", "--cwd", "src").stdout
+    git(commit(root), "tag", "base")
+    assert "exists" in ally("check", "--init").stderr
+
+    commit(put(root, {"src/code": "as good"}))
+    listed = ally("check", "--list", "--base", "base")
+    assert "src/code" in listed.stdout
+    assert (listed.returncode, (root / "runs").exists()) == (0, False)
+    for reused in (False, True):
+        *_, receipt, verdict = objects(ally("check", "--json", "--base=base", "--cwd=src").stdout)
+        assert (receipt["reused"], verdict["verdict"]) == (reused, "passed")
+    assert (root / "runs").read_text() == "\n"
+
+
+def test_with_the_setting_a_turn_that_changed_files_must_be_verified(ally, model):
+    commit(put(ally.workspace, {"Makefile": MAKEFILE, "code": "good"}))
+    setting = {"ALLY_CHECK": "true", "ALLY_CHECK_RETRIES": "0"}
+    model.play(Reply(calls=[shell("echo bad > code")]), Reply("Done."))
+    done = ally("run", "Work", **setting)
+    assert (done.returncode, "make:test failed." in done.stderr) == (1, True)
+
+    model.play(Reply(calls=[shell("ls")]), Reply("Two files."))
+    assert ally("run", "Look", **setting).returncode == 0
+    model.play(Reply(calls=[shell("echo as good > code")]), Reply("Done."))
+    assert ally("run", "--check", "Mend").returncode == 0
 
 
 def test_bad_input_still_ends_with_a_verdict(ally):

@@ -56,6 +56,9 @@ def test_json_protocol_with_stdin_and_an_image(ally, model):
         "lane_reason": None,
         "warm": result["warm"],
         "verification": "not checked",
+        "verification_reason": None,
+        "changed_tests": [],
+        "changed_test_count": 0,
         "denials": [],
         "usage": {
             "input": sum(request.usage[0] for request in model.requests),

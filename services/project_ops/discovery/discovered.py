@@ -11,7 +11,7 @@ from ..workspace.tree import Snapshot
 from . import names
 from .catalogue import Catalogue, Effects
 from .ci.lines import ci_lines
-from .ecosystems import ECOSYSTEMS
+from .ecosystems import ECOSYSTEMS, python
 from .manifests import Manifests
 from .project import Project
 from .shell import Command
@@ -149,17 +149,12 @@ class DiscoveredProject(Project):
         return replace(task, purpose=purpose, why=why, manual=manual, locks=locks)
 
     def _covers(self, task: Task, other: Task) -> bool:
-        runs, wanted = self._effects[task.id], self._effects[other.id]
+        runs = self._effects[task.id]
         if other.purpose == "test" and task.purpose != "test":
             return False
-        if other.why == _STANDARD and other.name in ("tox", "nox", "hatch", "unittest"):
-            return task.purpose == "test" and task.source in ("make", "just", "python")
-        if other.why == _STANDARD and other.purpose != "test" and other.source == "python":
-            # The project's own script knows better than we do which files a checker takes.
-            tool = wanted.programs[0].core.split()[0]
-            same = (it for it in runs.programs if it.certain and it.core.split()[:1] == [tool])
-            return any(not it.core.startswith("ruff format") for it in same)
-        return other.id in runs.proves or runs.covers(wanted)
+        if other.why == _STANDARD and other.source == "python":
+            return python.replaces(other, (it.core for it in runs.programs if it.certain))
+        return other.id in runs.proves or runs.covers(self._effects[other.id])
 
     def _workspace_of(self, path: str) -> str:
         while path not in self._needs:

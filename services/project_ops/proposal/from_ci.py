@@ -19,6 +19,10 @@ from .draft import Draft, Proposed
 
 _CI_ONLY = re.compile(r"CI|.*COLOR.*|GITHUB_.*|UV_PYTHON.*|PYTHONUNBUFFERED")
 _SUBCOMMANDS = {"test", "fmt", "format", "build", "doc", "check", "vet", "clippy"}
+_FOR_RELEASE = re.compile(
+    r"build|sphinx-build|(?:mkdocs|flit|uv|poetry|hatch|cargo|go) (?:build|doc)"
+)
+"""Builds whose output no later check reads."""
 _SHOWS_CHANGES = re.compile(r"git diff\b.* --(?:exit-code|quiet)")
 _HOUSEKEEPING = re.compile(
     r"(?:sudo |tox\b.* --notest)|(?:rm|mkdir|cp|mv|tar|cat|ls|curl|source|git|gh|rustup|find|jq"
@@ -58,7 +62,12 @@ def _take_job(draft: Draft, project: DiscoveredProject, lines: list[Step]) -> No
             continue
         new.needs = tests[:] if reads_coverage else [] if new.check.copy else builds[:]
         taken = draft.add(new)
-        {"build": builds, "test": tests}.get(new.check.purpose, []).append(taken)
+        if new.check.purpose == "test":
+            tests.append(taken)
+        elif new.check.purpose == "build" and not any(
+            _FOR_RELEASE.match(it.core) for it in effects.programs
+        ):
+            builds.append(taken)
 
 
 def _proposed(

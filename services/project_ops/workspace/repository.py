@@ -77,7 +77,7 @@ class Repository:
                 f"git finds no commit that {base!r} and HEAD have in common. Check the name, and "
                 "fetch it. A shallow clone needs `git fetch --unshallow`.",
             ) from None
-        return set(self._paths("diff-tree", "-rz", "--name-only", "--relative", fork, "HEAD"))
+        return set(self._paths("diff-tree", "-r", "-z", "--name-only", "--relative", fork, "HEAD"))
 
     def last_commit_ns(self) -> int:
         """The end of the second in which HEAD was made."""

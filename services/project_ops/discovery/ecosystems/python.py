@@ -1,7 +1,7 @@
 """The checkers that a Python project configures, its poe and hatch scripts, and uv's workspaces."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -43,6 +43,14 @@ CHECKERS = {
 TOX = r"^\[(?:tool\.tox\b|tox[]:]|testenv\])"
 _TEST_FILE = re.compile(r"test\w*\.py|\w+_tests?\.py")
 
+_ANY_TESTS = r"(?:pytest|unittest|coverage run|tox|nox|hatch (?:test|run))\b.*"
+_REPLACEMENTS = {
+    # With no option that selects some of the tests.
+    "pytest": r"pytest(?: -[xvqs]+| -r\w+| -n ?\w+| --(?:cov|tb|color)\S*| tests?/?| \.)*",
+    # The project knows better than we do which files these should take.
+    "ruff": r"ruff (?!format).*",
+    "mypy": r"mypy\b.*",
+}
 _MYPY_FILES = re.compile(
     r"^\[(?:tool\.)?mypy\].*\n(?:(?!\[).*\n)*?(?:files|packages|modules) *=", re.MULTILINE
 )
@@ -119,6 +127,11 @@ def called(core: str) -> list[str]:
         return [f"poe:{poe[1]}"]
     hatch = re.fullmatch(r"hatch run (?:[+-]\S+ )*(?:default:)?(\S+)(?: -\S+)*", core)
     return [f"hatch:{hatch[1]}"] if hatch else []
+
+
+def replaces(standard: Task, cores: Iterable[str]) -> bool:
+    """Whether a project's own commands do the work of one of our standard ones."""
+    return any(re.fullmatch(_REPLACEMENTS.get(standard.name, _ANY_TESTS), core) for core in cores)
 
 
 def _read(manifests: Manifests, folder: str) -> Pyproject:

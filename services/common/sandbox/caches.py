@@ -24,11 +24,13 @@ CACHES = {
     "UV_CACHE_DIR": "uv",
     "UV_TOOL_DIR": "uv-tools",
     "UV_TOOL_BIN_DIR": "uv-tools/.bin",
+    "HATCH_DATA_DIR": "hatch",
     "CARGO_HOME": "cargo",
     "GOPATH": "go",
     "GOMODCACHE": "go/pkg/mod",
     "GOCACHE": "go-build",
 }
+HATCH_SETTINGS = "hatch.toml"
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,17 @@ class ProjectCache:
                 self._users_store.mkdir(parents=True, exist_ok=True)
         for made in (self.writable, *self.stand_ins.values()):
             made.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(OSError):
+            (self.writable / HATCH_SETTINGS).open("x").close()
         os.utime(self.folder)  # Eviction goes by this.
 
     def variables(self, *, with_stand_ins: bool) -> dict[str, str]:
         moved = {name: str(self.writable / folder) for name, folder in CACHES.items()}
         if with_stand_ins and self.stand_ins:
             del moved["PNPM_HOME"]
+        users = Path(known.user_folders(self.user)["XDG_CONFIG_HOME"], "hatch/config.toml")
+        if not ("HATCH_CONFIG" in self.user or users.exists()):  # It fails if it cannot make one.
+            moved["HATCH_CONFIG"] = str(self.writable / HATCH_SETTINGS)
         return moved
 
     def for_read_only(self) -> dict[str, str]:

@@ -22,6 +22,9 @@ _NO_DOWNLOAD = re.compile(
     r"|^\S+ .*: (?:Get|reading) \"?https?://\S+/@v/|^(?:error:| +\u00d7) Failed to download `",
     re.MULTILINE,
 )
+_NOT_SET_UP = re.compile(
+    r"could not find python interpreter|^An error has occurred: InvalidManifestError", re.MULTILINE
+)
 _NO_TESTS = re.compile(
     r"^(?:Ran 0 tests|running 0 tests|[#\u2139] tests 0$|No test(?:s| files) found|\s*0 passing"
     r"|Skipped \d+ incompatible environment)|\[no test(?:s to run| files)\]|\bno tests ran in",
@@ -46,6 +49,8 @@ def why_not_started(exit_code: int, output: str) -> str:
     found = (exit_code == 127 or _EXITED_127.search(end)) and _NOT_FOUND.search(end)
     if found := found or _LAUNCHERS.search(end):
         return f"{found[found.lastgroup or 0]} is not installed, or not on PATH"
+    if found := _NOT_SET_UP.search(end):
+        return found[0]
     return "it could not download what it needs" if _NO_DOWNLOAD.search(output) else ""
 
 

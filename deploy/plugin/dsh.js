@@ -18,6 +18,7 @@ const load = (name) => import(pathToFileURL(resolve(`@deepseek-ai/${name}`)).hre
 
 export const { BlockAssembler, LlmError, createUserMessage, isAgentLoopRequest } = await load('dsh-llm')
 export const { appendPluginRecord } = await load('dsh-session')
+export const { buildForkSeed } = await load('dsh-session/fork')
 export const { UserQuestionError } = await load('dsh-user-questions')
 export const { FsError } = await load('dsh-fs')
 export const { resolveDshHome } = await load('dsh-home-paths')

@@ -4,6 +4,8 @@ import { Narrowings } from './loop/narrowings.js'
 import { narrowOwnAgent } from './loop/own-sandbox.js'
 import { askForOwnAgent } from './loop/permits.js'
 import { holdToPlanMode } from './loop/planning.js'
+import { announceRestores } from './loop/restores.js'
+import { countSideCalls } from './loop/side-calls.js'
 import { keepWithinWindow } from './loop/window.js'
 import { hostService } from './host/index.js'
 import { joinOrLaunch } from './launch.js'
@@ -44,7 +46,9 @@ export async function apply(ctx, config) {
   askForOwnAgent(ctx, rpc, narrowings)
   narrowOwnAgent(ctx, narrowings)
   holdToPlanMode(ctx, narrowings)
+  countSideCalls(ctx, rpc, narrowings, turns)
   keepWithinWindow(ctx, rpc, selections, turns)
+  announceRestores(ctx, selections, config.home)
   const stop = await rpc.serve({ Host: hostService(ctx), Console: consoleService(ctx, rpc, selections, turns) })
   ctx.effect(() => stop)
 }

@@ -5,6 +5,7 @@ import { appendPluginRecord } from './dsh.js'
 // Kept in DSH's log, not in our store, so that a fork inherits it and no eviction loses it.
 const TURN_RECORD = 'plugin:harness-ally/turn'
 const ROOTS_RECORD = 'plugin:harness-ally/roots'
+const ACTIVITY_RECORD = 'plugin:harness-ally/activity'
 
 const approvesPlan = ({ content }) => Boolean(content[0]?.text?.startsWith('Plan approved — plan mode exited'))
 
@@ -25,6 +26,8 @@ export class Journal {
   plan = ''
   planApproved = false
   todos = []
+  /** By turn, and then by id: the tools that DSH did not run itself. */
+  activities = new Map()
   #read = 0
 
   /** The journal of a live session, brought up to date. */
@@ -36,6 +39,13 @@ export class Journal {
 
   static record(session, turn, harness) {
     appendPluginRecord(session, TURN_RECORD, { turn, harness, session: session.id })
+  }
+
+  /** A read or an edit is left out unless it failed. The changed files tell of the edits. */
+  static recordActivity(session, { id, kind, tool, subject, outcome, exitCode = 0, output, delegate }) {
+    const isRoutine = ['KIND_READ', 'KIND_EDIT'].includes(kind) && !delegate
+    if (isRoutine && ['OUTCOME_RUNNING', 'OUTCOME_SUCCEEDED'].includes(outcome)) return
+    appendPluginRecord(session, ACTIVITY_RECORD, { id, kind, tool, subject, outcome, exitCode, output, delegate })
   }
 
   static addRoots(session, roots) {
@@ -52,6 +62,7 @@ export class Journal {
       } else if (type === 'step/start') this.position = data
       else if (type === 'turn/end') current.status = toStatus(data.reason)
       else if (type === ROOTS_RECORD) this.addedRoots.push(...data.roots)
+      else if (type === ACTIVITY_RECORD) this.#addActivity(data)
       else if (type === 'todo/write') this.todos = data.todos
       else if (type === 'tool/call' && planIn(data)) Object.assign(this, { plan: planIn(data), planApproved: false })
       else if (type === TURN_RECORD) {
@@ -67,5 +78,11 @@ export class Journal {
     }
     this.#read += events.length
     return this
+  }
+
+  #addActivity(activity) {
+    const { turn, step } = this.position
+    if (!this.activities.has(turn)) this.activities.set(turn, new Map())
+    this.activities.get(turn).set(`${step} ${activity.id}`, activity)
   }
 }

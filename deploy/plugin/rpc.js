@@ -18,7 +18,8 @@ const OPTIONS = {
   'grpc-node.max_session_memory': 1024,
 }
 
-const memberOf = (service) => service.replace(/(?<=.)[A-Z]/g, '_$&').toLowerCase()
+const memberOf = (service) =>
+  service === 'Checkpoints' ? 'project_ops' : service.replace(/(?<=.)[A-Z]/g, '_$&').toLowerCase()
 
 /** A failure for the user. `status` is the name of a gRPC status. */
 export class AllyError extends Error {

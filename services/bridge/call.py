@@ -85,6 +85,8 @@ class Call:
             lease.had_request = lease.had_request or lease.holds_request(messages)
             self.record.had_request = lease.had_request
         self.record.aside = "".join(it.text for it in finish.content) if withheld else ""
+        if calls_in(finish.content):
+            await lease.tools_released.wait()
         self.record.reason = finish.reason
         # Some providers say "done" even of a reply with tool calls, which the CLI will run.
         if finish.reason != pb.STOP_REASON_MAX_TOKENS:

@@ -1,5 +1,6 @@
 """The time in which a route reaches the model: one round of its CLI."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Lease:
     room: OutputRoom = field(default_factory=OutputRoom)
     main_thread: MainThread = field(default_factory=MainThread)
     had_request: bool = False
+    tools_released: asyncio.Event = field(default_factory=asyncio.Event)
     given_up: Sequence[pb.Message] = ()
     """The messages of the last call that the provider failed for good."""
     cause: pb.Failure = field(default_factory=pb.Failure)

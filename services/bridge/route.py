@@ -59,7 +59,13 @@ class Route:
 
     def begin(self, settings: BeginLease) -> None:
         self._lease = Lease(self.session, settings, self._room)
+        if not settings.hold_tools:
+            self.release_tools()
         self._emit(RouteEvent(begun=LeaseBegun()))
+
+    def release_tools(self) -> None:
+        if self._lease:
+            self._lease.tools_released.set()
 
     async def end(self) -> None:
         await self.aclose()

@@ -90,6 +90,8 @@ class Bridge(BridgeServicer):
                         await route.end()
                     elif command.HasField("tool_answered"):
                         route.answer(command.tool_answered)
+                    elif command.HasField("release_tools"):
+                        route.release_tools()
                     else:
                         raise _out_of_place(command)
 

@@ -28,8 +28,8 @@ class Session:
     ) -> None:
         """`progress` is told of installs. `start_ahead` suits a user who has yet to type."""
         self.state = SessionState()
-        self._services = services
-        self._console = console
+        self.services = services
+        self.console = console
         self._progress = progress
         self._start_ahead = start_ahead
         self._installed = {OWN_HARNESS}
@@ -52,25 +52,30 @@ class Session:
     ) -> None:
         """`check` overrides the setting of that name."""
         prompt = PromptRequest(session=self.state.session, text=text, images=images, check=check)
-        await turn.run(self._console, prompt)
+        await turn.run(self.console, prompt)
 
     async def report(self) -> SessionReport:
-        async with self._console() as console:
+        async with self.console() as console:
             return await console.GetReport(SessionRef(session=self.state.session))
 
+    async def move_to(self, session: str) -> None:
+        """Goes on in another session, such as a fork of this one."""
+        self.state = SessionState()
+        await self.choose(OpenRequest(session=session))
+
     async def end_background(self, pid: int) -> None:
-        async with self._services.router() as router:
+        async with self.services.router() as router:
             await router.EndBackground(BackgroundCommand(session=self.state.session, pid=pid))
 
     async def _open(self, request: OpenRequest) -> None:
         request.session = self.state.session or request.session
-        async with self._console() as console:
+        async with self.console() as console:
             self.state = await console.Open(request)
 
     async def _install(self) -> None:
         if (harness := self.state.harness) in self._installed:
             return
-        async with self._services.cli_manager() as cli_manager:
+        async with self.services.cli_manager() as cli_manager:
             request = InstallRequest(harness=harness, only_if_missing=True)
             async for progress in cli_manager.Install(request):
                 self._progress(progress.message)

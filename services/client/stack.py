@@ -12,6 +12,7 @@ from typing import Any
 
 from deepseek_harness_runtime import bundled_runtime_path
 
+from ally_protos.v1.checkpoints_pb2_grpc import CheckpointsStub
 from ally_protos.v1.cli_manager_pb2 import PrepareHostRequest
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.console_pb2_grpc import ConsoleStub
@@ -50,6 +51,7 @@ class Services:
         self.lanes = Peer(run, "lanes", LanesStub, BOOT_SECONDS)
         self.cli_manager = Peer(run, "cli_manager", CliManagerStub, BOOT_SECONDS)
         self.project_ops = Peer(run, "project_ops", ProjectOpsStub, BOOT_SECONDS)
+        self.checkpoints = Peer(run, "project_ops", CheckpointsStub, BOOT_SECONDS)
         self.router = Peer(run, "router", RouterStub, BOOT_SECONDS)
         self._home = home
         self._supervision = Supervision(home, self.variables, only)

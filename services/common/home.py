@@ -65,6 +65,10 @@ class Home:
         return self.root / "caches"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
     def dsh_cache(self) -> Path:
         """Code that the embedded DSH has unpacked or compiled."""
         return self.root / "cache"

@@ -4,6 +4,19 @@ import json
 from contextlib import suppress
 
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
+_KEY = (
+    "Set the key in DSH's settings page (`ally web`), or in its variable, such as DEEPSEEK_API_KEY."
+)
+NEXT_STEPS = {
+    "AUTH": f"The provider refused the key. {_KEY}",
+    "QUOTA": "The provider's quota is used up. Add to it, or choose another model.",
+    "RATE_LIMIT": "Wait a while and send the request again, or choose another model.",
+    "SERVER": "The provider is failing. Send the request again later, or choose another model.",
+}
+
+
+def with_next_step(code: str, message: str) -> str:
+    return f"{message.rstrip('.')}. {NEXT_STEPS[code]}" if code in NEXT_STEPS else message
 
 
 def in_words(message: str) -> str:

@@ -34,6 +34,9 @@ class Settings(msgspec.Struct, frozen=True):
     """How much of the disk the lanes that are not in use may take together."""
     cache_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 8192
     """For the package caches of all projects together."""
+    checkpoint_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 4096
+    """For the checkpoints of all projects together."""
+    checkpoint_days: Annotated[float, msgspec.Meta(gt=0)] = 30
     warm_lanes: Annotated[int, msgspec.Meta(ge=0)] = 4
     """How many CLIs may stay alive between turns."""
     warm_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 2048

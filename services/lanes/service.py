@@ -56,6 +56,10 @@ class Lanes(LanesServicer):
         found = await self._run(self._store.list_dispatches, request.session, request.from_turn)
         return pb.ListDispatchesResponse(dispatches=found)
 
+    async def AddUsage(self, request: pb.Dispatch, context: Context) -> pb.Dispatch:
+        await self._run(self._store.add_usage, request)
+        return request
+
     async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.UsageTable:
         return await self._run(self._store.get_usage, request.session, request.since_ms)
 

@@ -71,6 +71,11 @@ class Store:
     def list_dispatches(self, session: str, from_turn: int = 0) -> list[Dispatch]:
         return self._transact(Access.READ, lambda db: dispatches.since_turn(db, session, from_turn))
 
+    def add_usage(self, call: Dispatch) -> None:
+        _require(session=call.session)
+        call.turn = 0
+        self._transact(Access.WRITE, lambda db: totals.add(db, call, call.usage, self._now_ms()))
+
     def get_usage(self, session: str = "", since_ms: int = 0) -> UsageTable:
         return self._transact(Access.READ, lambda db: totals.table(db, session, since_ms))
 

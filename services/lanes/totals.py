@@ -12,7 +12,8 @@ from ..common.usage import all_input, cache_hit_rate, total
 
 QUARTER_MS = 15 * 60 * 1000
 
-_TURNS = "count(DISTINCT turn || ' ' || session)"
+_TURNS = "count(DISTINCT nullif(turn, 0) || ' ' || session)"
+"""Turn 0 has the calls that are part of none."""
 _WANTED = "FROM usage WHERE ? IN ('', session) AND quarter >= ?"
 
 

@@ -1,25 +1,12 @@
-"""Keeps the projects' package caches within their budget, in the background."""
+"""Keeps the projects' package caches within their budget."""
 
 import secrets
-import threading
-import time
-from contextlib import suppress
 from pathlib import Path
 
 from ..common.folders import delete_tree, tree_size
 
 PAUSE_SECONDS = 3600
 """Between two measurings by any copy of Ally. A cache that was used within it is not deleted."""
-
-
-def start_trimming(caches: Path, max_bytes: int) -> None:
-    def trim_for_ever() -> None:
-        while True:
-            with suppress(OSError):
-                trim(caches, max_bytes, time.time())
-            time.sleep(PAUSE_SECONDS)
-
-    threading.Thread(target=trim_for_ever, name="caches", daemon=True).start()
 
 
 def trim(caches: Path, max_bytes: int, now: float) -> None:

@@ -4,9 +4,11 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 from pathlib import Path
 
+import grpc
+
+from ally_protos.v1.checkpoints_pb2_grpc import add_CheckpointsServicer_to_server
 from ally_protos.v1.cli_manager_pb2_grpc import CliManagerStub
 from ally_protos.v1.host_pb2 import Workspace
 from ally_protos.v1.host_pb2_grpc import HostStub
@@ -28,28 +30,40 @@ from ..common.confinement import Confiner
 from ..common.peer import Peer
 from ..common.server import Context, Register
 from ..common.service import Environment
-from .caches import start_trimming
+from .checkpoints.restoring import recover_all
+from .checkpoints.service import Checkpoints
 from .checks import authorship
 from .checks.check import check
 from .checks.evidence import Evidence
 from .checks.review import first_look, review
 from .checks.runner import Runner
-from .checks.scope import Scope, printable
+from .checks.scope import Scope, root_around
 from .checks.tools import ToolCaller
 from .checks.workbench import Workbench
 from .proposal.propose import declare
+from .upkeep import start_upkeep
+from .workspace.tree import printable
 
 
 @asynccontextmanager
 async def project_ops(env: Environment) -> AsyncIterator[Register]:
-    start_trimming(env.home.caches, env.settings.cache_megabytes * 2**20)
+    recover_all(env.home.checkpoints)
+    start_upkeep(env.home, env.settings)
     lanes = Peer(env.run, "lanes", LanesStub)
     bench = Workbench(env, Evidence(lanes))
     host = Peer(env.run, "host", HostStub)
     cli_manager = Peer(env.run, "cli_manager", CliManagerStub)
     runner = Runner(bench, host, Confiner(env, host, cli_manager))
+    checkpoints = Checkpoints(
+        env.home.checkpoints, root_around, lambda it: bench.checkout(it).watch
+    )
+
+    def register(server: grpc.aio.Server) -> None:
+        add_ProjectOpsServicer_to_server(ProjectOps(bench, runner), server)
+        add_CheckpointsServicer_to_server(checkpoints, server)
+
     try:
-        yield partial(add_ProjectOpsServicer_to_server, ProjectOps(bench, runner))
+        yield register
     finally:
         await runner.close()
         await asyncio.gather(host.close(), cli_manager.close(), lanes.close())

@@ -48,6 +48,14 @@ def redact(text: str, limit: int) -> str:
     return safe if len(safe) <= limit and not cut else f"{safe[: limit - 1]}…"
 
 
+def printed(output: str) -> str:
+    """The end of a command's output, as it is shown."""
+    if len(output := output.rstrip()) <= SCANNED:
+        return redact(output, SCANNED + 1000)
+    whole_lines = output[-SCANNED:].partition("\n")[2] or output[-SCANNED:].partition(" ")[2]
+    return f"[… {len(output) - len(whole_lines):,} characters left out]\n{printed(whole_lines)}"
+
+
 def redact_for_approval(command: str) -> str:
     """Masks only what has the shape of a vendor's token. Any other word might be what runs."""
     return re.sub(TOKEN, MASK, command)

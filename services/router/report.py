@@ -3,9 +3,11 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from psutil import Process
 
+from ally_protos.v1.checkpoints_pb2 import TurnList
 from ally_protos.v1.cli_manager_pb2 import ListHarnessesRequest, Program
 from ally_protos.v1.lanes_pb2 import GetUsageRequest, UsageTable
 from ally_protos.v1.router_pb2 import BackgroundCommand, HarnessOffer, ReportRequest, SessionReport
@@ -18,7 +20,8 @@ from .peers import Peers
 from .prompt.ledger import MAX_ITEM
 from .redact import redact
 from .turn.account import account
-from .turn.records import read_dispatches
+from .turn.checkpoint import lineage_of
+from .turn.records import REVIEW_SECONDS, read_dispatches
 
 OWN_OFFER = HarnessOffer(id=OWN_HARNESS, name="DSH")
 
@@ -34,11 +37,12 @@ async def report(request: ReportRequest, peers: Peers, pool: Pool) -> SessionRep
             return otherwise
 
     ended = [info for info in request.turns if info.status and info.session]
-    (harnesses, problems), usage, dispatches, running = await asyncio.gather(
+    (harnesses, problems), usage, dispatches, running, files = await asyncio.gather(
         unless_down(offers(peers), ([OWN_OFFER], list[str]())),
         unless_down(_usage(peers, request.session), None),
         unless_down(read_dispatches(peers, ended), []),
         background_commands(pool, request.session),
+        _files(peers, request),
     )
     by_turn = defaultdict(list)
     for dispatch in dispatches:
@@ -48,6 +52,7 @@ async def report(request: ReportRequest, peers: Peers, pool: Pool) -> SessionRep
         problems=problems,
         turns=[account(info, by_turn[info.turn]) for info in ended],
         usage=usage,
+        files=files,
         background=[described for described, _ in running],
         down=next(iter(outages), ""),
     )
@@ -83,6 +88,14 @@ async def background_commands(
             )
             found.append((described, command))
     return found
+
+
+async def _files(peers: Peers, request: ReportRequest) -> TurnList | None:
+    with suppress(AllyError):
+        async with peers.checkpoints(wait=False) as checkpoints:
+            lineage = lineage_of(request.session, request.turns)
+            return await checkpoints.List(lineage, timeout=REVIEW_SECONDS)
+    return None
 
 
 async def _usage(peers: Peers, session: str) -> UsageTable:

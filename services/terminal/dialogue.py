@@ -35,6 +35,7 @@ class Dialogue:
     ) -> None:
         self.has_turns = False
         self.last_result = TurnResult()
+        self.terminal = terminal
         self._home = terminal.home
         self._view = terminal.view
         self._processes = processes

@@ -187,6 +187,59 @@ def check(
     execute(check.check, options, as_json=as_json)
 
 
+OfSession = Annotated[str, Option("--session", metavar="ID", help="Default: this folder's newest.")]
+
+
+@app.command()
+def diff(
+    turn: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=10**9, help="Default: the last that changed a file."),
+    ] = None,
+    stat: Annotated[bool, Option("--stat", help="Only the files and their line counts.")] = False,
+    session: OfSession = "",
+    cwd: Cwd = "",
+    as_json: Json = False,
+) -> None:
+    """Show what a turn did to the files. Piped, it is a patch for `git apply`."""
+    from .command import execute
+    from .commands.changes import diff
+
+    execute(diff, session, cwd, turn or 0, stat, as_json=as_json)
+
+
+@app.command()
+def undo(session: OfSession = "", cwd: Cwd = "", as_json: Json = False) -> None:
+    """Take back the last turn that changed files. Your later edits stay."""
+    from .command import execute
+    from .commands.changes import restore
+
+    execute(restore, session, cwd, False, as_json=as_json)
+
+
+@app.command()
+def redo(session: OfSession = "", cwd: Cwd = "", as_json: Json = False) -> None:
+    """Bring back what was last undone."""
+    from .command import execute
+    from .commands.changes import restore
+
+    execute(restore, session, cwd, True, as_json=as_json)
+
+
+@app.command()
+def rewind(
+    turn: Annotated[int, Argument(metavar="N", min=1, max=10**9, hidden=True)],
+    session: OfSession = "",
+    cwd: Cwd = "",
+    as_json: Json = False,
+) -> None:
+    """Go back to the end of turn N, files and conversation, as a new session."""
+    from .command import execute
+    from .commands.changes import rewind
+
+    execute(rewind, session, cwd, turn, as_json=as_json)
+
+
 @app.command()
 def serve() -> None:
     """Run the services alone, for a host started separately."""

@@ -111,7 +111,7 @@ def test_what_changed_since_an_instant(tmp_path):
 def test_untouched_files_are_not_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "SETTLE_NS", 0)
     first = scan(files := tree_of(put(tmp_path, {"a": "", "b/c": ""})))
-    monkeypatch.setattr(folder, "read_file", None)
+    monkeypatch.setattr(folder.versions, "read_file", None)
     assert scan(files) is first
 
 

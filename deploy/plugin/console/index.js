@@ -4,6 +4,7 @@ import { existsSync } from 'node:fs'
 import { offerTools } from '../loop/agent-tools.js'
 import { nameOf, toChoice } from '../convert.js'
 import { converse } from './converse.js'
+import { fork } from '../fork.js'
 import { Journal } from '../journal.js'
 import { isPlanning } from '../loop/planning.js'
 import { chooseModel, listModels, missingKey } from '../models.js'
@@ -33,7 +34,7 @@ export function consoleService(ctx, rpc, selections, turns) {
     agent ||= (await ctx.agents.create({ sessionId: id, meta: { cwd }, agentOptions: choice })).agent
     const { session } = agent
     Object.assign(agent.options, choice)
-    if (!choices.has(id)) await offerTools(ctx, rpc, agent)
+    if (!choices.has(id)) await offerTools(ctx, rpc, turns, agent)
     choices.set(id, choice)
     Journal.addRoots(session, request.addedRoots)
     if (request.mode !== 'SANDBOX_MODE_UNSPECIFIED')
@@ -56,6 +57,7 @@ export function consoleService(ctx, rpc, selections, turns) {
     Open: open,
     Converse: (call) => converse(ctx, turns, call),
     GetReport: ({ session }) => turns.report(agentOf(ctx, session).session),
+    Fork: (request) => fork(ctx, request),
     ListSessions: ({ limit }) => listSessions(ctx, limit),
   }
 }

@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto'
 import { clean, fromChoice, fromMessage, toBlock, toUsage } from '../convert.js'
 import { BlockAssembler } from '../dsh.js'
+import { streamCounted } from '../loop/side-calls.js'
 import { Outbox } from '../outbox.js'
 import { AllyError } from '../rpc.js'
 import { untangled } from '../think-tags.js'
@@ -33,7 +34,7 @@ export async function streamModel(ctx, call) {
   try {
     const options = await toOptions(ctx, call.request, earlier)
     history = remember(options)
-    for await (const chunk of untangled(ctx.llm.stream({ ...options, signal: abort.signal }))) {
+    for await (const chunk of untangled(streamCounted(ctx, { ...options, signal: abort.signal }))) {
       reply.push(chunk)
       if (chunk.type === 'text-delta') outbox.send({ index: chunk.index, text: clean(chunk.text) })
       else if (chunk.type === 'reasoning-delta') outbox.send({ index: chunk.index, reasoning: clean(chunk.text) })

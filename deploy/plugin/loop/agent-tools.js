@@ -15,14 +15,14 @@ const AS_TEXT = { schema: { type: 'string' }, render: (_input, text) => [{ type:
 let host
 let delegations = 0
 
-export function toolRows(ctx, rpc) {
-  host = { ctx, rpc }
+export function toolRows(ctx, rpc, turns) {
+  host = { ctx, rpc, turns }
   return [{ id: name, name: fileURLToPath(import.meta.url), config: { preset: true } }]
 }
 
 /** For a session that has no preset. */
-export function offerTools(ctx, rpc, agent) {
-  host = { ctx, rpc }
+export function offerTools(ctx, rpc, turns, agent) {
+  host = { ctx, rpc, turns }
   return agent.ctx.plugin({ name, inject, apply })
 }
 
@@ -64,7 +64,7 @@ function install(scope, toolkit) {
 const toJson = (input) => JSON.stringify(input, (_key, value) => value?.toWellFormed?.() ?? value)
 
 async function delegate(harness, input, { agent, signal }) {
-  const { ctx, rpc } = host
+  const { ctx, rpc, turns } = host
   const { session } = agent
   const delegation = {
     turn: Journal.of(session).position.turn,
@@ -72,9 +72,14 @@ async function delegate(harness, input, { agent, signal }) {
     setting: await toSetting(ctx, session, harness, session.requestHeader().config),
     argumentsJson: toJson(input),
   }
+  const credited = ({ kind, activity, notice }) => {
+    if (activity) return { kind, activity: { ...activity, id: `${delegation.number}-${activity.id}`, delegate: harness } }
+    return notice ? { notice } : []
+  }
   const call = await RouterCall.open(rpc, 'Delegate')
   try {
-    for await (const { result } of call.work({ delegation }, 'result', ctx, agent, signal)) {
+    for await (const { events, result } of call.work({ delegation }, 'result', ctx, agent, signal)) {
+      turns.tell(session, events.flatMap(credited))
       if (result?.failure) throw new Error(result.failure.message)
       if (result) return result.text
     }

@@ -2,6 +2,8 @@
 import { fromUsage } from '../convert.js'
 
 const MARKS = { OUTCOME_RUNNING: '▸', OUTCOME_SUCCEEDED: '✓', OUTCOME_FAILED: '✗', OUTCOME_DECLINED: '⊘' }
+/** Keys a paragraph that is shown only while the block streams. */
+const PASSING = Symbol()
 
 export class Chunks {
   #blocks = 0
@@ -20,13 +22,13 @@ export class Chunks {
     if (started) yield* this.#line(`${started.harnessName} · ${started.model}`)
     else if (text) yield* this.#text(text)
     else if (thinking) yield* this.#think(thinking)
-    else if (event.kind === 'thinking') yield* this.#line('Thinking…')
+    else if (event.kind === 'thinking' && this.#reasoning) yield* this.#line('Thinking…', PASSING)
     else if (notice) yield* this.#line(asText(notice))
     else if (activity) yield* this.#activity(activity)
   }
 
   *#activity({ id, tool, subject, outcome, exitCode }) {
-    const words = [MARKS[outcome], asText(tool), subject && asCode(subject), exitCode && `exit ${exitCode}`]
+    const words = [MARKS[outcome], asText(tool), subject && asText(subject), exitCode && `(failed with ${exitCode})`]
     yield* this.#line(words.filter(Boolean).join(' '), id)
   }
 
@@ -57,6 +59,7 @@ export class Chunks {
   *#closeReasoning() {
     if (!this.#reasoning) return
     const { index, paragraphs } = this.#reasoning
+    paragraphs.delete(PASSING)
     const text = [...paragraphs.values()].map((paragraph) => paragraph.trimEnd()).join('\n\n')
     yield { type: 'block-end', index, block: { type: 'reasoning', text } }
     this.#reasoning = undefined

@@ -2,6 +2,7 @@
 // Beside those it yields `printed`, a command's output, which is for the router alone.
 import { OWN_HARNESS, clean, planIn, toUsage } from '../convert.js'
 
+const MAX_OUTPUT = 4000
 const KINDS = {
   bash: 'COMMAND',
   pwsh: 'COMMAND',
@@ -57,11 +58,17 @@ export class OwnEvents {
     } else if (type === 'tool/result' && this.#activities.has(data.message.toolCallId)) {
       const activity = this.#activities.get(data.message.toolCallId)
       this.#activities.delete(activity.id)
-      yield { activity: { ...activity, ...toOutcome(activity, data.message) } }
-      if (activity.kind === 'KIND_COMMAND')
-        yield { printed: clean(data.message.content.map(({ text }) => text).join('\n')) }
+      const printed = activity.kind === 'KIND_COMMAND' && clean(data.message.content.map(({ text }) => text).join('\n'))
+      yield { activity: { ...activity, ...toOutcome(activity, data.message), output: endOf(printed || '') } }
+      if (printed !== false) yield { printed }
     }
   }
+}
+
+function endOf(printed) {
+  const text = printed.replace(/\s*\[exit code: \d+\]$/, '')
+  const left = text.length - MAX_OUTPUT
+  return left > 0 ? clean(`[… ${left} characters left out]\n${text.slice(left)}`) : text
 }
 
 function toActivity({ callId, name, arguments: json }) {

@@ -1,5 +1,6 @@
 // The repairs that the bridge makes for a CLI, for the model calls of DSH's own harness.
 import { untangled } from '../think-tags.js'
+import { streamCounted } from './side-calls.js'
 
 const BREAK = { type: 'text', text: '\n\n' }
 
@@ -7,7 +8,7 @@ const BREAK = { type: 'text', text: '\n\n' }
 export function streamRepaired(ctx, options, next) {
   if (options.provider === 'deepseek-official') return next()
   const messages = alternating(options.messages)
-  return untangled(messages.length < options.messages.length ? ctx.llm.stream({ ...options, messages }) : next())
+  return untangled(messages.length < options.messages.length ? streamCounted(ctx, { ...options, messages }) : next())
 }
 
 /** The templates of some local models refuse two user messages in a row. */

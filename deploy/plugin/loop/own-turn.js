@@ -5,12 +5,15 @@ import { RouterCall } from './router-call.js'
 const HEAD_START_MS = 20
 /** How long a tool may be held up by a router that hangs. */
 const OPENING_MS = 5000
+/** Over the router's own limit, in its checkpoint.py. */
+const CHECKPOINT_MS = 130_000
 
 export class OwnTurn {
   #rpc
   #tell
   #opening
   #opened
+  #allowed
   #call
   /** Why the opening failed, if it did. */
   #failure
@@ -29,6 +32,12 @@ export class OwnTurn {
   /** Resolves to the router's `Opened`, or to nothing if that is down. It opens the turn once. */
   open() {
     return (this.#opened ??= this.#connect().catch((error) => void (this.#failure = error)))
+  }
+
+  /** Resolves once the files are saved for undo, or cannot be. */
+  toolsAllowed() {
+    const ask = () => this.#call?.exchange({ toolsWanted: {} }, 'toolsAllowed', this.#tell, CHECKPOINT_MS)
+    return (this.#allowed ??= this.open().then(ask).catch(() => {}))
   }
 
   observe(events) {
@@ -56,6 +65,8 @@ export class OwnTurn {
 
   async close(closing) {
     await this.open()
+    if (closing.status === 'STATUS_ABORTED') this.#call?.send({ cancel: {} })
+    await this.#allowed
     return this.#close(closing).catch(async (error) => {
       if (error.timedOut) throw error
       await this.#connect() // The router may have restarted.
@@ -66,6 +77,7 @@ export class OwnTurn {
   async #connect() {
     const call = await RouterCall.open(this.#rpc, 'RunTurn', { optional: true })
     const opened = await call.exchange({ open: this.#opening() }, 'opened', this.#tell, OPENING_MS)
+    call.follow(this.#tell)
     this.#call = call
     this.#sent = 0
     if (this.#observed.some(({ activity }) => activity)) this.#flush()

@@ -1,6 +1,7 @@
 // One two-way call to the router: a turn, or a delegation.
 import { addAbortListener } from 'node:events'
 import { randomUUID } from 'node:crypto'
+import { PassThrough } from 'node:stream'
 import { ask } from '../questions.js'
 import { AllyError, DEADLINE_MS } from '../rpc.js'
 
@@ -31,6 +32,21 @@ export class RouterCall {
 
   send(input) {
     if (this.#call.writable) this.#call.write(input)
+  }
+
+  /** From now on `onEvents` gets each event as it comes, and not only during an exchange. */
+  follow(onEvents) {
+    const outputs = this.#outputs
+    const milestones = new PassThrough({ objectMode: true }).on('error', () => {})
+    this.#outputs = milestones[Symbol.asyncIterator]()
+    const read = async () => {
+      for await (const output of outputs) {
+        onEvents(output.events)
+        if (output.milestone) milestones.write({ ...output, events: [] })
+      }
+      milestones.end()
+    }
+    read().catch((error) => milestones.destroy(error))
   }
 
   /** Sends an input that the router answers at once, and returns the `milestone` that it reaches. */

@@ -45,7 +45,7 @@ export class Turns {
     ctx.on('agent/request-error', refuseRetry, { prepend: true })
     ctx.on('tools/pre-execute', async ({ agent, signal }, next) => {
       const own = this.#running.get(agent?.id)?.own
-      if (own) await unlessStopped(own.open(), signal)
+      if (own) await unlessStopped(own.toolsAllowed(), signal)
       return next()
     })
     ctx.on('agent/turn-stopping', async ({ agent, signal }) => {
@@ -69,6 +69,15 @@ export class Turns {
   /** Undefined unless the agent is in a turn of ours. */
   harnessOf(agent) {
     return this.#running.get(agent.id)?.harness
+  }
+
+  /** Adds a sub-agent's tokens to the turn that it works for. Returns whether there is one, on that model. */
+  spendInOwnTurn(session, { provider, model }, spent) {
+    const { own } = this.#running.get(session.id) ?? {}
+    const config = session.requestHeader()?.config
+    const fits = Boolean(own) && config?.provider === provider && config.model === model
+    if (fits) own.observe([{ spent }])
+    return fits
   }
 
   /** DSH does not wait for a closing, so whatever follows a turn has to. */
@@ -132,7 +141,11 @@ export class Turns {
   }
 
   tell(session, events) {
-    for (const event of events) this.feed.emit(session.id, event)
+    for (const event of events) {
+      // Only the router's events have a `kind`. DSH's log has the tools of its own agent already.
+      if (event.kind === 'activity') Journal.recordActivity(session, event.activity)
+      this.feed.emit(session.id, event)
+    }
   }
 }
 

@@ -10,8 +10,10 @@ window.__ModuleLoader__.load({
     const NAME = 'harness-ally'
     const OWN_HARNESS = 'dsh'
     const RETRY_MS = 1000
+    const BACKGROUND_MS = 3000
+    const COLOURS = /\p{Cc}\[[\d;]*m/gu
 
-    // ---- State. It is fetched when something has happened, and is never polled. ----
+    // ---- State. It is fetched when something has happened. ----
 
     class Store {
       #listeners = new Set()
@@ -68,10 +70,16 @@ window.__ModuleLoader__.load({
         if (this.value.state || this.value.error) return this.send('state')
       }
 
+      /** For a question whose answer is not the state. */
+      async ask(route, input) {
+        return (await post(route, { session: this.id, ...input })).json()
+      }
+
       /** Before the first turn DSH shows no command's answer, so a /harness that changed nothing opens the menu. */
       async commandRan(name, { kind, text }) {
         const before = this.value.state?.harness
         await this.refresh()
+        if (name === 'rewind' && kind === 'success') openSession(text.split(' ').at(-1))
         const { harness, turns } = this.value.state ?? {}
         if (name !== 'harness' || !turns || turns.length || harness !== before) return
         this.set({ menuOpen: true, error: kind === 'error' ? text : undefined })
@@ -83,6 +91,9 @@ window.__ModuleLoader__.load({
         this.refresh()
       }
     }
+
+    /** Set once DSH's navigation has loaded. */
+    let openSession = () => {}
 
     /** By harness id: `{progress}` while it installs, `{error}` if that failed. */
     const installs = new Store()
@@ -101,7 +112,7 @@ window.__ModuleLoader__.load({
             installs.set({ [harness]: { progress } })
           }
         }
-        await session.refresh()
+        await session.send('select', { harness })
         installs.set({ [harness]: undefined })
       } catch (error) {
         installs.set({ [harness]: { error: error.message } })
@@ -294,6 +305,104 @@ window.__ModuleLoader__.load({
       )
     }
 
+    // ---- What a turn did: its changed files, and the tools that DSH did not run itself ----
+
+    const ROWS_SHOWN = 6
+    const LETTERS = { added: 'A', modified: 'M', deleted: 'D', renamed: 'R' }
+
+    /** A line that opens to a text, which `load` fetches the first time. */
+    function Row({ load, isDiff, children }) {
+      const [open, setOpen] = useState(false)
+      const [text, setText] = useState()
+      const toggle = () => {
+        setOpen(!open)
+        if (text === undefined) load().then(setText, ({ message }) => setText(message))
+      }
+      const chevron = h(ui.IconChevronDownOutlineRegular, { className: 'ally-chevron' })
+      return h(
+        'li',
+        null,
+        load
+          ? h('button', { type: 'button', className: 'ally-line', 'aria-expanded': open, onClick: toggle }, ...children, chevron)
+          : h('div', { className: 'ally-line' }, ...children),
+        open && h('div', { className: isDiff ? 'ally-request' : 'ally-request ally-output' }, h(Lines, { text, isDiff })),
+      )
+    }
+
+    /** Of many rows, those that are `urgent` stay in sight. `unlisted` are more that we do not have. */
+    function Card({ heading, rows, urgent = () => false, unlisted = 0, footer, t }) {
+      const [all, setAll] = useState(false)
+      const shown = rows.filter((row, index) => all || index < ROWS_SHOWN || urgent(index))
+      const hidden = rows.length - shown.length
+      return h(
+        'section',
+        { className: 'ally-card' },
+        h('header', null, ...heading),
+        h('ul', null, shown),
+        hidden > 0 &&
+          h('button', { type: 'button', className: 'ally-line ally-faint', onClick: () => setAll(true) }, t('showMore', { count: hidden + unlisted })),
+        !hidden && unlisted > 0 && h('p', { className: 'ally-faint' }, t('unlisted', { count: unlisted })),
+        footer,
+      )
+    }
+
+    const Counts = ({ added, removed }) =>
+      added + removed > 0 &&
+      h('span', { className: 'ally-counts' }, h('span', { className: 'ally-good' }, `+${added}`), ' ', h('span', { className: 'ally-bad' }, `-${removed}`))
+
+    function ChangedFiles({ session, turn, files: { changes, undone, nextUndo, nextRedo }, t }) {
+      const [outcome, setOutcome] = useState({})
+      const { files, count: total, added, removed } = changes[turn]
+      const action = turn === nextUndo ? 'undo' : turn === nextRedo && 'redo'
+      const restore = async () => {
+        setOutcome({ busy: true })
+        const done = await session.ask(action).catch(({ message }) => ({ error: message }))
+        await session.refresh()
+        setOutcome(done)
+      }
+      const hunks = async (path) => {
+        const { text } = await session.ask('diff', { turn, path })
+        const start = text.search(/^@@ /m)
+        return start < 0 ? t('noLines') : text.slice(start).replaceAll('\r\n', '\n')
+      }
+      const rows = files.map(({ path, oldPath, kind, ...counted }) =>
+        h(Row, { key: path, isDiff: true, load: () => hunks(path), children: [
+          h('abbr', { className: 'ally-faint', title: t(kind) }, LETTERS[kind]),
+          h('code', null, visible(oldPath ? `${oldPath} → ${path}` : path)),
+          h(Counts, counted),
+        ] }),
+      )
+      const heading = [
+        h('strong', null, t(total === 1 ? 'oneChanged' : 'changed', { count: count(total) })),
+        h(Counts, { added, removed }),
+        undone.includes(turn) && h('span', { className: 'ally-warning' }, t('undone')),
+        action && h('button', { type: 'button', className: 'ally-action', disabled: outcome.busy, onClick: restore }, t(action)),
+      ]
+      const said = outcome.error ?? outcome.caveats?.map((caveat) => t('notRestored', { caveat })).join('\n')
+      const footer = said && h('p', { role: 'alert', className: outcome.error ? 'ally-bad' : 'ally-faint' }, said)
+      return h(Card, { heading, rows, unlisted: total - files.length, footer, t })
+    }
+
+    const MARKS = { OUTCOME_SUCCEEDED: '✓', OUTCOME_FAILED: '✗', OUTCOME_DECLINED: '⊘', OUTCOME_RUNNING: '■' }
+    const ending = ({ outcome, exitCode }, t) => (exitCode ? t('exit', { code: exitCode }) : t(outcome))
+
+    function Tools({ session, turn, state, t }) {
+      const tools = state.work[turn]
+      const output = async (key) => (await session.ask('output', { turn, key })).text.replace(COLOURS, '')
+      const rows = tools.map((done) => {
+        const { key, kind, tool, subject, outcome, delegate, hasOutput } = done
+        const tone = outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint'
+        return h(Row, { key, load: hasOutput && (() => output(key)), children: [
+          h('span', { className: tone, 'aria-hidden': true }, MARKS[outcome]),
+          delegate && h('span', { className: 'ally-faint' }, harnessName(state, delegate)),
+          h('code', { title: subject }, visible((kind === 'KIND_COMMAND' ? subject : `${tool} ${subject}`).replace(/\s*\n\s*/g, ' ⏎ '))),
+          outcome !== 'OUTCOME_SUCCEEDED' && h('span', { className: tone }, ending(done, t)),
+        ] })
+      })
+      const heading = [h('strong', null, t(tools.length === 1 ? 'oneTool' : 'tools', { count: tools.length }))]
+      return h(Card, { heading, rows, urgent: (index) => tools[index].outcome !== 'OUTCOME_SUCCEEDED', t })
+    }
+
     // ---- The badge of a turn ----
 
     const TONES = {
@@ -317,6 +426,8 @@ window.__ModuleLoader__.load({
       return h(
         'div',
         { className: 'ally-badge' },
+        state.work[turn] && h(Tools, { session, turn, state, t }),
+        state.files?.changes[turn] && h(ChangedFiles, { session, turn, files: state.files, t }),
         [...(badge.denials ?? []), ...notes.filter(Boolean)].map((denial) => h(Denial, { key: denial, denial })),
         h(
           'button',
@@ -346,31 +457,26 @@ window.__ModuleLoader__.load({
     }
 
     function Details({ badge: { lane, laneReason, usage, cacheHitRate, unfinished, work }, t }) {
-      const { files, commands, failures } = work
+      const { files, deleted, commands, failures, moreFiles, moreCommands, moreFailures } = work
+      const more = (left) => (left ? [t('unlisted', { count: left })] : [])
       const fact = (name, lines) =>
         lines.length > 0 && h(Fragment, null, h('dt', null, t(name)), ...lines.map((line) => h('dd', null, line)))
       const code = (text) => h('code', null, text)
-      const attempt = ({ tool, subject, outcome, exitCode }) => {
-        const ending = `· ${exitCode ? t('exit', { code: exitCode }) : t(outcome)}`
-        return h(
-          Fragment,
-          null,
-          code(subject || tool),
-          ' ',
-          h('span', { className: outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint' }, ending),
-        )
+      const attempt = (tried) => {
+        const tone = tried.outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint'
+        return h(Fragment, null, code(tried.subject || tried.tool), ' ', h('span', { className: tone }, `· ${ending(tried, t)}`))
       }
-      const idle = !files.length && !commands.length && !failures.length
       return h(
         'dl',
         { className: 'ally-details' },
         fact('lane', lane === 'LANE_MODE_UNSPECIFIED' ? [] : [`${t(lane)} · ${laneReason}`]),
         fact('tokens', [BUCKETS.map((bucket) => `${t(bucket)} ${count(usage[bucket])}`).join(' · ')]),
         fact('hitRate', [percent(cacheHitRate)]),
-        fact('ledger', idle ? [t('noWork')] : unfinished ? [t('unfinished')] : []),
-        fact('files', files.map(code)),
-        fact('commands', commands.map(attempt)),
-        fact('failures', failures.map(attempt)),
+        fact('ledger', unfinished ? [t('unfinished')] : []),
+        fact('files', [...files.filter((path) => !deleted.includes(path)).map(code), ...more(moreFiles)]),
+        fact('deleted', deleted.map(code)),
+        fact('commands', [...commands.map(attempt), ...more(moreCommands)]),
+        fact('failures', [...failures.map(attempt), ...more(moreFailures)]),
       )
     }
 
@@ -392,7 +498,12 @@ window.__ModuleLoader__.load({
       return h(
         Popover,
         {
-          label: t('totals', { tokens: brief(total.tokens), rate: percent(total.cacheHitRate) }),
+          label: h(
+            'span',
+            null,
+            t('totals'),
+            h('span', { className: 'ally-wide' }, t('totalsFigures', { tokens: brief(total.tokens), rate: percent(total.cacheHitRate) })),
+          ),
           title: t('totalsTitle'),
           side: 'top',
         },
@@ -418,7 +529,13 @@ window.__ModuleLoader__.load({
 
     function Background({ session, t }) {
       const { state, error } = session.use()
-      if (!state?.background.length) return null
+      const isAny = Boolean(state?.background.length)
+      // Nothing tells us when one ends by itself.
+      useEffect(() => {
+        const timer = isAny && setInterval(() => document.hidden || session.refresh(), BACKGROUND_MS)
+        return () => clearInterval(timer)
+      }, [session, isAny])
+      if (!isAny) return null
       const end = async (pid) => (await session.send('end-background', { pid })) || session.refresh()
       return h(
         Popover,
@@ -549,12 +666,26 @@ window.__ModuleLoader__.load({
       output: ['Output', '输出'],
       hitRate: ['Cache hit', '缓存命中'],
       ledger: ['Ledger', '工作记录'],
-      noWork: ['No files changed, no commands run', '未修改文件，未运行命令'],
       unfinished: ['Unfinished work', '未完成的工作'],
       files: ['Changed', '修改的文件'],
       commands: ['Commands', '命令'],
       failures: ['Failed', '失败的尝试'],
-      exit: ['exit {code}', '退出码 {code}'],
+      changed: ['{count} files changed', '修改了 {count} 个文件'],
+      oneChanged: ['1 file changed', '修改了 1 个文件'],
+      tools: ['{count} tools run', '运行了 {count} 个工具'],
+      oneTool: ['1 tool run', '运行了 1 个工具'],
+      added: ['Added', '新增'],
+      modified: ['Modified', '修改'],
+      deleted: ['Deleted', '删除'],
+      renamed: ['Renamed', '重命名'],
+      noLines: ['No lines to show: it is binary, empty or too large, or only its name or mode changed.', '没有可显示的行：文件为二进制、为空或过大，或仅名称或权限有变。'],
+      showMore: ['Show {count} more', '显示其余 {count} 项'],
+      unlisted: ['and {count} more', '另有 {count} 项'],
+      undo: ['Undo', '撤销'],
+      redo: ['Redo', '重做'],
+      undone: ['undone', '已撤销'],
+      notRestored: ['Not restored. {caveat}', '未恢复：{caveat}'],
+      exit: ['failed with code {code}', '失败，退出码 {code}'],
       OUTCOME_RUNNING: ['did not end', '未结束'],
       OUTCOME_SUCCEEDED: ['succeeded', '成功'],
       OUTCOME_FAILED: ['failed', '失败'],
@@ -570,7 +701,8 @@ window.__ModuleLoader__.load({
         '本轮结束时项目检查的状态，以回执为准',
       ],
       noDetails: ['No details are stored for this turn.', '没有保存这一轮的详情。'],
-      totals: ['All calls: {tokens} tok · {rate} cached', '全部调用：{tokens} tok · 缓存命中 {rate}'],
+      totals: ['All calls', '全部调用'],
+      totalsFigures: [': {tokens} tok · {rate} cached', '：{tokens} tok · 缓存命中 {rate}'],
       totalsTitle: ['Tokens of all model calls in this session', '本会话全部模型调用的 Token'],
       totalsNote: [
         "DSH's own meter sees only the last call of each turn that another harness runs.",
@@ -616,6 +748,26 @@ window.__ModuleLoader__.load({
       :is(.ally-details, .ally-popover, .ally-denial, .ally-request) :is(code, pre) { font-family: ui-monospace, Menlo, Consolas, monospace; font-size: 11.5px }
       .ally-denial { margin: 0 0 8px; padding: 8px 12px; border-radius: var(--dsw-radius-md); font-size: 13px; line-height: 20px; overflow-wrap: anywhere;
         background: var(--dsw-alias-state-warn-tertiary); color: var(--dsw-alias-label-primary) }
+      .ally-badge { width: 100%; min-width: 0 }
+      .ally-card { margin: 0 0 8px; border: .5px solid var(--dsw-alias-border-l2); border-radius: var(--dsw-radius-lg); overflow: hidden;
+        font-size: 13px; line-height: 20px; color: var(--dsw-alias-label-secondary) }
+      .ally-card header { display: flex; align-items: center; gap: 8px; min-height: 36px; padding: 0 8px 0 12px; border-bottom: .5px solid var(--dsw-alias-border-l2) }
+      .ally-card strong { font-weight: 500; color: var(--dsw-alias-label-primary) }
+      .ally-card header .ally-action { margin-left: auto }
+      .ally-card ul { margin: 0; padding: 0; list-style: none }
+      .ally-card > p { margin: 0; padding: 4px 12px 8px; font-size: 12px; white-space: pre-wrap; overflow-wrap: anywhere }
+      .ally-line { display: flex; align-items: center; gap: 8px; box-sizing: border-box; width: 100%; padding: 4px 12px; border: 0; background: none;
+        font: inherit; font-size: 12px; text-align: left; white-space: nowrap }
+      .ally-line:not(.ally-faint) { color: inherit }
+      button.ally-line { cursor: pointer }
+      button.ally-line:is(:hover, :focus-visible) { background: var(--dsw-alias-interactive-bg-hover); outline: none }
+      .ally-line > :first-child { flex: none; width: 12px; text-decoration: none }
+      .ally-line code { flex: 1; min-width: 0; overflow: hidden; text-overflow: ellipsis; font-family: ui-monospace, Menlo, Consolas, monospace; font-size: 12px }
+      .ally-counts { font-size: 12px; font-variant-numeric: tabular-nums }
+      .ally-card .ally-request { margin: 2px 0 8px; padding: 0 12px; overflow-wrap: anywhere }
+      .ally-request.ally-output pre > span { padding-left: 10px }
+      .ally-output pre > span::before { display: none }
+      @media (max-width: 520px) { .ally-wide { display: none } }
       .ally-approval { box-sizing: border-box; width: calc(100% - 32px); max-width: var(--dsh-chat-content-width); margin: 8px auto 12px; overflow: hidden;
         border: 1px solid var(--dsw-alias-state-warn-secondary); border-radius: var(--dsw-radius-xl); background: var(--dsw-specific-input-major);
         color: var(--dsw-alias-label-primary); font-size: 13px; line-height: 20px; overflow-wrap: anywhere }
@@ -653,20 +805,41 @@ window.__ModuleLoader__.load({
       return h(Component, { ...props, key: props.sessionId, session: Session.of(props.sessionId) })
     }
 
-    /** DSH would return to the last session. After a new `ally web`, its folder comes first. */
-    function openLaunchFolder(ctx) {
+    /**
+     * DSH would return to the session that any tab showed last. A tab that is reloaded keeps its own,
+     * and after a new `ally web` a new tab begins on its folder.
+     */
+    function openFirstSession(ctx) {
+      openSession = (id) => ctx.sessions.refresh().then(() => ctx.uiWorkspace.openSession(id))
       const launch = window.__ALLY_LAUNCH__
-      if (!launch || localStorage.getItem(NAME) === launch.id) return
+      const { shown, launched } = reloaded
       const lists = [ctx.workspaces.list, ctx.sessions.list]
       const check = () => {
         if (lists.some((list) => list.getSnapshot().phase !== 'ready')) return
         for (const unsubscribe of subscriptions) unsubscribe()
-        localStorage.setItem(NAME, launch.id)
-        ctx.uiWorkspace.startSession(launch.workspace)
+        const isNewLaunch = launch && localStorage.getItem(NAME) !== launch.id
+        if (launch) localStorage.setItem(NAME, launch.id)
+        if (shown && launched === launch?.workspace && ctx.sessions.list.getSnapshot().byId[shown]) ctx.uiWorkspace.openSession(shown)
+        else if (isNewLaunch) ctx.uiWorkspace.startSession(launch.workspace)
       }
       const subscriptions = lists.map((list) => list.subscribe(check))
       check()
     }
+
+    /** What this tab noted before it was reloaded. */
+    const reloaded = JSON.parse(sessionStorage.getItem(NAME) ?? '{}')
+
+    function Bookmark({ sessionId }) {
+      useEffect(() => {
+        sessionStorage.setItem(NAME, JSON.stringify({ shown: sessionId, launched: window.__ALLY_LAUNCH__?.workspace }))
+      }, [sessionId])
+      return null
+    }
+
+    // When its server is restarted, DSH swaps its own plugins under the page, which then goes blank.
+    window.addEventListener('error', ({ error }) => {
+      if (error?.name === 'SlotAssemblyError' && performance.now() > RETRY_MS * 3) location.reload()
+    })
 
     function apply(ctx) {
       ctx.effect(() => ctx.locale.register(NAME, { en: language(0), zh: language(1) }))
@@ -682,6 +855,9 @@ window.__ModuleLoader__.load({
       fill('conversation.chat.turnTail', 'badge', Badge)
       fill('conversation.composer.dock', 'totals', Totals)
       fill('conversation.session.header.actions', 'background', Background)
+      ctx.slots.inject('conversation.input.right', () =>
+        ctx.slots.register({ name: 'conversation.input.right', id: `${NAME}-bookmark`, order: 51 }, Bookmark),
+      )
       // The lower priority is tried first, so DSH's card for questions gets only the others.
       const select = ({ pendingInteraction: pending }) => (pending?.questions?.[0].ally?.approval ? pending : null)
       ctx.slots.inject('conversation.composer', () =>
@@ -690,7 +866,7 @@ window.__ModuleLoader__.load({
         ),
       )
       ctx.on('command/executed', (id, name, result) => Session.all.get(id)?.commandRan(name, result))
-      ctx.inject(['sessions', 'uiWorkspace', 'workspaces'], openLaunchFolder)
+      ctx.inject(['sessions', 'uiWorkspace', 'workspaces'], openFirstSession)
     }
 
     return { inject: ['locale', 'slots'], apply }

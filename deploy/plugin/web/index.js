@@ -19,7 +19,7 @@ export function attachWeb(ctx, rpc, selections, turns, launch) {
     const approve = (request, next) =>
       selections.covers(request.agent.session) && callOf(request) ? answerApproval(ctx, request.agent, request) : next()
     web.on('approval/request', approve, { prepend: true })
-    await registerPreset(web, rpc, controls)
+    await registerPreset(web, rpc, turns, controls)
     if (launch) await welcome(web, launch.folder)
   })
 }

@@ -3,7 +3,7 @@ import { toolRows } from '../loop/agent-tools.js'
 import { PRESET } from '../selections.js'
 import { registerCommands } from './commands.js'
 
-export async function registerPreset(ctx, rpc, controls) {
+export async function registerPreset(ctx, rpc, turns, controls) {
   // A row can only name its plugin. What this one registers exists in our sessions alone.
   ctx.loader.builtins[PRESET] = {
     name: `${PRESET}-session`,
@@ -15,7 +15,7 @@ export async function registerPreset(ctx, rpc, controls) {
     name: 'Harness Ally',
     description: 'The standard tools, with each turn run by the harness that you pick, such as Claude Code or Codex.',
     order: 0,
-    plugins: [...standardRows(ctx), { id: PRESET, name: `cordis:${PRESET}` }, ...toolRows(ctx, rpc)],
+    plugins: [...standardRows(ctx), { id: PRESET, name: `cordis:${PRESET}` }, ...toolRows(ctx, rpc, turns)],
   })
   ctx.effect(() => unregister)
 }

@@ -19,11 +19,17 @@ export function registerRoutes(ctx, controls) {
       await act(session, input)
       return Response.json(await controls.state(session))
     })
+  const ofSession = (name, answer) =>
+    route(name, async (input) => Response.json(await answer(await controls.find(input.session), input)))
 
   onSession('state', () => {})
   onSession('open', (session) => void controls.startAhead(session))
   onSession('select', (session, { harness }) => controls.select(session, String(harness)))
   onSession('end-background', (session, { pid }) => controls.endBackground(session, pid))
+  ofSession('output', (session, { turn, key }) => ({ text: controls.outputOf(session, turn, key) }))
+  ofSession('diff', async (session, { turn, path }) => ({ text: (await controls.diff(session, turn, path)).patch }))
+  ofSession('undo', (session) => controls.restore(session, 'UNDO'))
+  ofSession('redo', (session) => controls.restore(session, 'REDO'))
   route('install', ({ harness }) => streamed((send) => controls.install(harness, (progress) => send({ progress }))))
 }
 

@@ -6,12 +6,13 @@ from ally_protos.v1.receipt_pb2 import Authorship
 
 from ..discovery.declaration import FILE
 from ..workspace.tree import Snapshot
+from ..workspace.versions import blob_of
 from .evidence import Evidence
 from .scope import Scope
 
 
 def version_in(snapshot: Snapshot) -> bytes:
-    return snapshot.hash_of(FILE) or b""
+    return blob_of(snapshot.hash_of(FILE))
 
 
 async def is_users(evidence: Evidence, scope: Scope, snapshot: Snapshot, turn_ms: int = 0) -> bool:

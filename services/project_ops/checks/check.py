@@ -17,12 +17,13 @@ from ally_protos.v1.receipt_pb2 import Receipt
 
 from ..discovery.project import EVERYTHING
 from ..discovery.tasks import Task, closure
+from ..workspace.tree import printable
 from .evidence import Execution
 from .gate import Gate
 from .planning import Plan, Planned
 from .queue import Queue
 from .runner import Runner
-from .scope import Scope, printable
+from .scope import Scope
 from .workbench import Workbench
 
 MAX_AT_ONCE = 8

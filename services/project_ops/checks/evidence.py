@@ -12,7 +12,8 @@ from ally_protos.v1.receipt_pb2 import Authorship, CheckRecords, Receipt
 from ...common.peer import Peer
 from ..discovery.project import Project
 from ..discovery.tasks import Task
-from .scope import Scope, printable
+from ..workspace.tree import printable
+from .scope import Scope
 
 MAX_EXECUTIONS = 2000
 MAX_OUTPUT = 16_000

@@ -10,9 +10,9 @@ from ally_protos.v1.receipt_pb2 import Receipt
 from ..discovery.declaration import FILE
 from ..discovery.project import Project
 from ..discovery.tasks import Task
+from ..workspace.tree import printable
 from .evidence import FAILURES
 from .planning import Plan
-from .scope import printable
 
 REASONS = {
     "unsuccessful-receipt": "failed",

@@ -10,11 +10,12 @@ from ally_protos.v1 import turn_pb2
 from ally_protos.v1.project_ops_pb2 import ReviewRequest, ReviewResponse
 
 from ..discovery.ecosystems import MANIFESTS
-from ..workspace.tree import Snapshot
+from ..workspace.tree import Snapshot, printable
+from ..workspace.versions import blob_of
 from . import authorship
 from .gate import Gate
 from .planning import Plan
-from .scope import Scope, printable
+from .scope import Scope
 from .workbench import Workbench
 
 MAX_FILES = 100
@@ -47,10 +48,8 @@ async def review(bench: Workbench, scope: Scope, request: ReviewRequest) -> Revi
     if request.since_ms:
         # Shielded, so that an edit of ally.toml is remembered even if the caller cannot wait.
         snapshot = await asyncio.shield(_look(bench, scope, request.turn_ms or request.since_ms))
-        changed = sorted(snapshot.changed_since(request.since_ms * 10**6))
-        folder = Path(scope.workspace.root).resolve()
-        shown = (os.path.relpath(scope.root / path, folder) for path in changed[:MAX_FILES])
-        response.files.extend(map(printable, shown))
+        changed = list(snapshot.changed_since(request.since_ms * 10**6))
+        response.MergeFrom(_files(scope, snapshot, changed, request.since_ms * 10**6))
         if request.turn_ms:
             if any(posixpath.basename(path) in MANIFESTS for path in changed):
                 await checkout.project()
@@ -81,6 +80,18 @@ async def _look(bench: Workbench, scope: Scope, turn_ms: int) -> Snapshot:
     return snapshot
 
 
+def _files(scope: Scope, snapshot: Snapshot, changed: list[str], since: int) -> ReviewResponse:
+    """An edit says more than one of many files that a command has generated."""
+    folder = Path(scope.workspace.root).resolve()
+    first = sorted(changed, key=lambda it: (snapshot.added.get(it, 0) >= since, it))[:MAX_FILES]
+    shown = {path: printable(os.path.relpath(scope.root / path, folder)) for path in first}
+    return ReviewResponse(
+        files=shown.values(),
+        deleted=[name for path, name in shown.items() if path in snapshot.removed],
+        more_files=len(changed) - len(first),
+    )
+
+
 def _old_tests_changed(snapshot: Snapshot, began: int) -> list[str]:
     changed = filter(_TEST_FILE.search, snapshot.changed_since(began))
     return [path for path in changed if snapshot.added.get(path, 0) < began]
@@ -94,5 +105,5 @@ def _tests_changed_elsewhere(scope: Scope, plan: Plan) -> list[str]:
         for other in others
         if (other.root / ".git").is_file()
         for path in own.paths()
-        if _TEST_FILE.search(path) and other.hash_of(path) != own.hash_of(path)
+        if _TEST_FILE.search(path) and blob_of(other.hash_of(path)) != blob_of(own.hash_of(path))
     ]

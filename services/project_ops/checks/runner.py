@@ -21,10 +21,11 @@ from ...common.sandbox.patrol import Patrol, Watched
 from ...common.server import as_ally_error
 from ..discovery.project import Project
 from ..discovery.tasks import SHELL, Task
+from ..workspace.tree import printable
 from . import endings
 from .evidence import Execution
 from .job import Command, run_as_job
-from .scope import Scope, printable
+from .scope import Scope
 from .workbench import Workbench
 
 MAX_RUNNING = 64

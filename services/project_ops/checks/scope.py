@@ -28,8 +28,3 @@ class Scope:
 
 def root_around(folder: Path) -> Path:
     return project_root(folder.resolve(), FILE, MANIFESTS)
-
-
-def printable(text: str) -> str:
-    """A file's name need not be Unicode, but all that we send must be."""
-    return text.encode(errors="replace").decode()

@@ -4,17 +4,15 @@ A file counts as untouched while its ctime is. Unlike the modification time, no 
 """
 
 import os
-import stat
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from ...common.files import read_file
+from . import versions
 
-MAX_HASHED_FILE = 8 * 2**20
 MAX_HASHED_PER_SCAN = 2**30
-"""Past these a file is known by its ctime alone, so that touching it counts as changing it."""
+"""Past it, files are not read."""
 
 SETTLE_NS = 2 * 10**9
 """Within one tick of a file system's clock, a second change would leave the same ctime."""
@@ -24,6 +22,7 @@ SETTLE_NS = 2 * 10**9
 class Folder:
     stamps: dict[str, int] = field(default_factory=dict)
     hashes: dict[str, bytes] = field(default_factory=dict)
+    """See `versions`."""
     changed: dict[str, int] = field(default_factory=dict)
     """When each file's content last changed, in nanoseconds."""
     newest: int = 0
@@ -67,10 +66,8 @@ class Reader:
 
     def _hash(self, descriptor: int, name: str, status: os.stat_result) -> bytes:
         with suppress(OSError):
-            if stat.S_ISLNK(status.st_mode):
-                return sha256(b"link" + os.fsencode(os.readlink(name, dir_fd=descriptor))).digest()
-            if status.st_size <= min(MAX_HASHED_FILE, self._budget):
+            if status.st_size <= min(versions.MAX_BYTES, self._budget):
                 self._budget -= status.st_size
-                kind = b"exec" if status.st_mode & stat.S_IXUSR else b"file"
-                return sha256(kind + read_file(name, MAX_HASHED_FILE, descriptor)).digest()
-        return sha256(b"time%d %d" % (status.st_ctime_ns, status.st_size)).digest()
+                content = versions.read_content(descriptor, name, status)
+                return versions.of_content(status.st_mode, content)
+        return versions.unread(status)

@@ -24,6 +24,7 @@ class Listing(NamedTuple):
     files: list[str]
     """Includes symbolic links, which are never followed."""
     folders: list[tuple[str, Rules]]
+    skipped: list[str]
 
 
 class Lister:
@@ -45,11 +46,12 @@ class Lister:
         if "CACHEDIR.TAG" in entries:
             rules = (*rules, RuleFile(place, "*"))
 
-        listing = Listing(grounds, own, [], [])
+        listing = Listing(grounds, own, [], [], [])
         for name, entry in sorted(entries.items()):
             if name == ".git":
                 if entry.is_dir(follow_symlinks=False):
                     listing.files.append(".git/info/exclude")
+                listing.skipped.append(name)
                 continue
             if entry.is_dir(follow_symlinks=False):
                 inner = f"{place}{name}/"
@@ -59,8 +61,12 @@ class Lister:
                     listing.folders.append((name, rules))
                 elif name in kept:
                     listing.folders.append((name, (*rules, RuleFile(inner, "*"))))
+                else:
+                    listing.skipped.append(name)
             elif name in kept or (kept and name in HIDERS) or not is_ignored(rules, place + name):
                 listing.files.append(name)
+            else:
+                listing.skipped.append(name)
         return listing
 
 

@@ -85,6 +85,10 @@ class Repository:
             return (int(self._ask("rev-list", "-1", "--timestamp", "HEAD").split()[0]) + 1) * 10**9
         return 0
 
+    def head_moved_since(self, instant: int) -> bool:
+        logs = (self._folders.own / name for name in ("HEAD", "logs/HEAD", "reftable/tables.list"))
+        return any(it.exists() and it.stat().st_ctime_ns >= instant for it in logs)
+
     def other_checkouts(self) -> list[Path]:
         """The project's root in each of the repository's other linked worktrees. Never raises."""
         tops = []

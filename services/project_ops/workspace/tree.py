@@ -23,6 +23,11 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
+def printable(text: str) -> str:
+    """A file's name need not be Unicode, but all that we send must be."""
+    return text.encode(errors="replace").decode()
+
+
 @dataclass(frozen=True)
 class Snapshot:
     root: Path
@@ -31,6 +36,8 @@ class Snapshot:
     """When each file that an earlier snapshot had was deleted, in nanoseconds."""
     added: dict[str, int]
     """When each file that an earlier snapshot lacked was made."""
+    skipped: set[str]
+    """The files and folders that are there, and that it leaves out."""
 
     @cached_property
     def digest(self) -> bytes:
@@ -81,20 +88,20 @@ class Tree:
         self._lister = Lister(hidden)
         self._always = frozenset(always)
         self._listings: dict[str, Listing] = {}
-        self._snapshot = Snapshot(root, {}, {}, {})
+        self._snapshot = Snapshot(root, {}, {}, {}, set())
         self._scanned = 0
 
     def scan(self) -> Snapshot:
         """Returns the same object for as long as no file is touched."""
         reader, known = Reader(self._scanned), self._snapshot.folders
-        folders = dict(self._walk(reader))
-        if folders != known:
+        folders = dict(self._walk(reader, skipped := set[str]()))
+        if folders != known or skipped != self._snapshot.skipped:
             removed, added = self._removed(folders), self._added(folders)
-            self._snapshot = Snapshot(self._root, folders, removed, added)
+            self._snapshot = Snapshot(self._root, folders, removed, added, skipped)
         self._scanned = reader.began
         return self._snapshot
 
-    def _walk(self, reader: Reader) -> Iterator[tuple[str, Folder]]:
+    def _walk(self, reader: Reader, skipped: set[str]) -> Iterator[tuple[str, Folder]]:
         self.repository = repository = self.repository or Repository.around(self._root, self._git)
         tracked, untracked = repository.tracked() if repository else {}, frozenset[str]()
         base = f"{str(self._root).rstrip('/')}/"
@@ -108,6 +115,7 @@ class Tree:
             path, rules = pending.pop()
             kept = tracked.get(path, untracked) | (untracked if path else self._always)
             if (descriptor := _open(base + path, required=bool(kept))) is None:
+                skipped.add(path)
                 continue
             try:
                 place = f"{base}{path}/" if path else base
@@ -120,11 +128,12 @@ class Tree:
                 yield path, reader.read(descriptor, path, listing.files, known)
             finally:
                 os.close(descriptor)
-            pending += [
-                (join(path, name), inner)
-                for name, inner in listing.folders
-                if place + name not in apart
-            ]
+            skipped.update(join(path, name) for name in listing.skipped)
+            for name, inner in listing.folders:
+                if place + name in apart:
+                    skipped.add(join(path, name))
+                else:
+                    pending.append((join(path, name), inner))
         self._listings = listings
 
     def _check(self, entries: int) -> None:
@@ -138,7 +147,7 @@ class Tree:
             )
 
     def _removed(self, folders: dict[str, Folder]) -> dict[str, int]:
-        now, removed = Snapshot(self._root, folders, {}, {}), dict(self._snapshot.removed)
+        now, removed = Snapshot(self._root, folders, {}, {}, set()), dict(self._snapshot.removed)
         for path, before in self._snapshot.folders.items():
             after = folders.get(path, NO_FOLDER)
             if before is not after and (gone := before.hashes.keys() - after.hashes.keys()):

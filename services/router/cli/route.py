@@ -7,6 +7,7 @@ from ally_protos.v1.bridge_pb2 import (
     BeginLease,
     EndLease,
     OpenRoute,
+    ReleaseTools,
     RouteCommand,
     RouteEvent,
     RouteOpened,
@@ -43,6 +44,9 @@ class RouteHandle:
 
     def answer(self, answered: ToolAnswered) -> None:
         self._commands.put_nowait(RouteCommand(tool_answered=answered))
+
+    def release_tools(self) -> None:
+        self._commands.put_nowait(RouteCommand(release_tools=ReleaseTools()))
 
     async def end(self) -> None:
         """When it returns, the watcher has been told the end of every call."""

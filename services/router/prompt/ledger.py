@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import PurePath
 
 from ally_protos.v1.lanes_pb2 import Dispatch
+from ally_protos.v1.project_ops_pb2 import ReviewResponse
 from ally_protos.v1.turn_pb2 import (
     OUTCOME_DECLINED,
     OUTCOME_FAILED,
@@ -37,28 +38,43 @@ OUTCOMES = {
 }
 
 
-def work_of(activities: Iterable[Activity], cwd: str, on_disk: Iterable[str] = ()) -> Work:
+def work_of(activities: Iterable[Activity], cwd: str, disk: ReviewResponse | None = None) -> Work:
     """Of too many files, those that a tool named are kept before those found only on the disk."""
-    files, commands, failures = list(on_disk), [], []
+    disk, named, commands, failures = disk or ReviewResponse(), list[str](), [], []
     for activity in activities:
         if activity.kind == Activity.KIND_COMMAND:
             commands.append(activity)
         elif activity.outcome in (OUTCOME_FAILED, OUTCOME_DECLINED):
             failures.append(activity)
         elif activity.kind == Activity.KIND_EDIT:
-            files += [relative(path, cwd) for path in activity.paths]
+            named += [relative(path, cwd) for path in activity.paths]
+    others = [path for path in disk.files if path not in named]
+    room = max(0, MAX_FILES - len(set(named)))
+    files = _newest([*sorted(others[:room]), *named], MAX_FILES)
     return Work(
-        files=[redact(path, MAX_ITEM) for path in _newest(files, MAX_FILES)],
+        files=[redact(path, MAX_ITEM) for path in files],
+        deleted=[redact(path, MAX_ITEM) for path in files if path in disk.deleted],
         commands=map(_attempt, commands[-MAX_COMMANDS:]),
         failures=map(_attempt, failures[-MAX_FAILURES:]),
+        more_files=max(len({*named, *others}), len(disk.files) + disk.more_files) - len(files),
+        more_commands=len(commands[:-MAX_COMMANDS]),
+        more_failures=len(failures[:-MAX_FAILURES]),
     )
 
 
 def union(works: Sequence[Work]) -> Work:
+    is_gone = {path: path in work.deleted for work in works for path in work.files}
+    files = _newest([path for work in works for path in work.files], MAX_FILES)
+    commands = [command for work in works for command in work.commands]
+    failures = [failure for work in works for failure in work.failures]
     return Work(
-        files=_newest([path for work in works for path in work.files], MAX_FILES),
-        commands=[command for work in works for command in work.commands][-MAX_COMMANDS:],
-        failures=[failure for work in works for failure in work.failures][-MAX_FAILURES:],
+        files=files,
+        deleted=filter(is_gone.get, files),
+        commands=commands[-MAX_COMMANDS:],
+        failures=failures[-MAX_FAILURES:],
+        more_files=len(is_gone) - len(files) + sum(it.more_files for it in works),
+        more_commands=len(commands[:-MAX_COMMANDS]) + sum(it.more_commands for it in works),
+        more_failures=len(failures[:-MAX_FAILURES]) + sum(it.more_failures for it in works),
     )
 
 
@@ -90,11 +106,19 @@ def _entry_key(dispatch: Dispatch) -> tuple[int, str, bool]:
 
 
 def _lines(work: Work) -> Iterator[str]:
-    if work.files:
-        yield f"- changed {', '.join(map(_quoted, work.files))}"
+    changed = [path for path in work.files if path not in work.deleted]
+    for verb, paths in (("changed", changed), ("deleted", work.deleted)):
+        if paths:
+            yield f"- {verb} {', '.join(map(_quoted, paths))}"
     for attempt in (*work.commands, *work.failures):
         code = f" with exit code {attempt.exit_code}" if attempt.exit_code else ""
         yield f"- {attempt.tool} {_quoted(attempt.subject)} {OUTCOMES[attempt.outcome]}{code}"
+    more = {
+        "files": work.more_files,
+        "commands": work.more_commands,
+        "failures": work.more_failures,
+    }
+    yield from (f"- and {count} more {what}, not listed" for what, count in more.items() if count)
 
 
 def _quoted(text: str) -> str:

@@ -9,7 +9,7 @@ from ally_protos.v1.model_pb2 import Failure, ToolCall, Usage
 from ally_protos.v1.turn_pb2 import STATUS_COMPLETED, TurnResult, Work
 
 from ...common.names import OWN_HARNESS
-from ...common.provider_errors import in_words
+from ...common.provider_errors import in_words, with_next_step
 from ...common.usage import cache_hit_rate, total
 
 
@@ -59,6 +59,10 @@ def account(info: TurnInfo, dispatches: Sequence[Dispatch]) -> TurnResult:
             files=dict.fromkeys(path for work in works for path in work.files),
             commands=[command for work in works for command in work.commands],
             failures=[failure for work in works for failure in work.failures],
+            deleted=dict.fromkeys(path for work in works for path in work.deleted),
+            more_files=sum(work.more_files for work in works),
+            more_commands=sum(work.more_commands for work in works),
+            more_failures=sum(work.more_failures for work in works),
         ),
     )
     result.MergeFrom(whole)
@@ -77,5 +81,5 @@ def closing_account(
     # Always set `usage`: clients take its absence to mean that the router could not close the turn.
     result.MergeFrom(TurnResult(failure=failure, text=text, warm=warm, usage=Usage()))
     if failure and info.harness == OWN_HARNESS:  # For a CLI, the bridge has done this.
-        result.failure.message = in_words(failure.message)
+        result.failure.message = with_next_step(failure.code, in_words(failure.message))
     return result

@@ -5,6 +5,8 @@ from ally_protos.v1.history_pb2 import Entry, TurnInfo
 from ally_protos.v1.router_pb2 import Goal, Setting
 from ally_protos.v1.turn_pb2 import Todo
 
+from .checkpoint import Checkpoint
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -23,4 +25,5 @@ class Assignment:
     planning_section: str = ""
     goal: Goal = field(default_factory=Goal)
     began_ms: int = 0
-    """When the turn began. Unset for a delegation."""
+    checkpoint: Checkpoint | None = None
+    """Both are the turn's. A delegation has neither, being one tool of a turn."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.host_pb2 import SANDBOX_MODE_READ_ONLY, Workspace
-from ally_protos.v1.project_ops_pb2 import CheckEnded, CheckRequest, CheckVerdict
+from ally_protos.v1.project_ops_pb2 import CheckEnded, CheckEvent, CheckRequest, CheckVerdict
 from ally_protos.v1.router_pb2 import Checked, Opening
 from ally_protos.v1.turn_pb2 import Activity, TurnEvent
 
@@ -15,14 +15,14 @@ from ...common.errors import AllyError
 from ...common.settings import Settings
 from ..peers import Peers
 from ..prompt import prompts
+from ..redact import printed
 from .link import Link
 from .records import review
 
 TOOL = "Check"
 OUTCOMES = {
+    "": turn_pb2.OUTCOME_RUNNING,
     "succeeded": turn_pb2.OUTCOME_SUCCEEDED,
-    "failed": turn_pb2.OUTCOME_FAILED,
-    "timed-out": turn_pb2.OUTCOME_FAILED,
     "declined": turn_pb2.OUTCOME_DECLINED,
 }
 
@@ -46,8 +46,11 @@ class Checker:
         self.has_run, self._work_seen = True, len(work)
         checking = asyncio.create_task(self._round(workspace))
         racing: list[asyncio.Future[Any]] = [checking, self._link.stop]
-        await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
-        if checking.cancel():
+        try:
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            was_stopped = checking.cancel()
+        if was_stopped:
             await asyncio.wait([checking])
             return Checked()
         try:
@@ -77,17 +80,23 @@ class Checker:
         request = CheckRequest(session=self._opening.session, workspace=workspace, in_turn=True)
         number, failures = next(self._rounds), []
 
-        def show(task: str, outcome: turn_pb2.Outcome.ValueType, code: int | None = None) -> None:
-            id_ = f"check-{number}-{task}"
-            shown = Activity(id=id_, tool=TOOL, subject=task, outcome=outcome, exit_code=code)
-            self._link.emit(TurnEvent(activity=shown))
-
         async with self._peers.project_ops() as project_ops:
             async for event in project_ops.Check(request):
                 receipt = event.ended.receipt
-                if event.started:
-                    show(event.started, turn_pb2.OUTCOME_RUNNING)
-                elif outcome := OUTCOMES.get(receipt.outcome):
-                    show(receipt.task, outcome, receipt.exit_code or None)
-                    failures += [event.ended] if outcome == turn_pb2.OUTCOME_FAILED else []
+                if event.started or (receipt.task and receipt.outcome != "skipped"):
+                    self._link.emit(TurnEvent(activity=_activity(number, event)))
+                failures += [event.ended] if receipt.outcome in ("failed", "timed-out") else []
         return event.verdict, failures
+
+
+def _activity(round_: int, event: CheckEvent) -> Activity:
+    receipt = event.ended.receipt
+    task = event.started or receipt.task
+    return Activity(
+        id=f"check-{round_}-{task}",
+        tool=TOOL,
+        subject=task,
+        outcome=OUTCOMES.get(receipt.outcome, turn_pb2.OUTCOME_FAILED),
+        exit_code=receipt.exit_code or None,
+        output=printed(event.ended.output),
+    )

@@ -1,7 +1,8 @@
 """A step's record in the store, which keeps it from running twice and holds its ledger entry."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from ally_protos.v1.host_pb2 import Workspace
@@ -13,6 +14,7 @@ from ally_protos.v1.turn_pb2 import OUTCOME_RUNNING, Activity, Work
 from ...common.errors import AllyError, Duplicate
 from ..peers import Peers
 from ..prompt.ledger import work_of
+from .checkpoint import Checkpoint
 from .records import REVIEW_SECONDS, review
 
 PATIENT_SECONDS = 8
@@ -28,6 +30,7 @@ class DispatchRecord:
         activities: Collection[Activity],
         began_ms: int,
         turn_ms: int,
+        checkpoint: Checkpoint | None,
     ) -> None:
         """`dispatch` names the step, and `end` completes it. `activities` grows meanwhile."""
         self.dispatch = dispatch
@@ -37,7 +40,8 @@ class DispatchRecord:
         self._began_ms = began_ms
         self._turn_ms = turn_ms
         self._review_seconds: float = REVIEW_SECONDS
-        self._on_disk: Sequence[str] = ()
+        self._checkpoint = checkpoint
+        self._on_disk = ReviewResponse()
         self._worked = asyncio.Event()
         self._saver: asyncio.Task[None] | None = None
 
@@ -104,6 +108,7 @@ class DispatchRecord:
                 await lanes.SaveWork(progress)
 
     async def _review(self) -> ReviewResponse:
+        now_ns = time.time_ns()
         found = await review(
             self._peers,
             self.dispatch.session,
@@ -113,7 +118,9 @@ class DispatchRecord:
             self._turn_ms,
             self._review_seconds,
         )
-        self._on_disk = found.files or self._on_disk
+        self._on_disk = found if found.files else self._on_disk
+        if self._checkpoint and any(it.kind != Activity.KIND_READ for it in self.activities):
+            await self._checkpoint.record(now_ns)  # It shares the review's snapshot.
         return found
 
     def _take(self, found: ReviewResponse) -> None:

@@ -23,6 +23,7 @@ from ..cli.worker import Spec, Worker
 from ..prompt import budget, prompts
 from ..prompt.conversation import Said, render
 from ..redact import redact
+from .checkpoint import Checkpoint
 from .link import Link
 from .observer import Observer
 from .verdict import Verdict, failed, judge, request_lost, stopped
@@ -37,7 +38,13 @@ MAX_STEERING = 0.05
 
 class Exchange:
     def __init__(
-        self, worker: Worker, spec: Spec, link: Link, observer: Observer, settings: Settings
+        self,
+        worker: Worker,
+        spec: Spec,
+        link: Link,
+        observer: Observer,
+        settings: Settings,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self.steered: list[Said] = []
         """The messages that the CLI took as steering."""
@@ -48,6 +55,7 @@ class Exchange:
         self._link = link
         self._observer = observer
         self._settings = settings
+        self._checkpoint = checkpoint
 
     async def run(self, prompt: Prompt, request: str, *, is_first: bool) -> Verdict:
         """`request` is the part that the model must see. `is_first` is of the native session."""
@@ -97,7 +105,9 @@ class Exchange:
         route, calls = self._worker.route, self._observer.calls
         earlier = len(calls)
         setting = self._spec.setting
+        taken = self._checkpoint and self._checkpoint.taken
         lease = BeginLease(
+            hold_tools=bool(taken and not taken.done()),
             choice=setting.choice,
             info=setting.info,
             workspace=setting.workspace,
@@ -107,6 +117,10 @@ class Exchange:
             trace=rpc.trace.get(),
         )
         await route.begin(lease, partial(self._observer.route_event, route))
+        if taken and lease.hold_tools:
+            taken.add_done_callback(
+                lambda _: route.release_tools() if not taken.cancelled() else None
+            )
         log.info("prompt", began=time.time())
         running = asyncio.create_task(self._worker.adapter.prompt(prompt, self._observer.listener))
         steering = asyncio.create_task(self._steer())

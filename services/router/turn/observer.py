@@ -11,7 +11,7 @@ from ally_protos.v1.turn_pb2 import Activity, Todo, Todos, TurnEvent
 from ..adapters.base import Listener
 from ..cli.route import RouteHandle
 from ..prompt.ledger import relative
-from ..redact import redact
+from ..redact import printed, redact
 from .answer import AnswerText
 from .asker import Asker
 from .errands import Errands
@@ -87,6 +87,7 @@ class Observer:
         if activity.kind != Activity.KIND_COMMAND:
             subject = ", ".join(safe.paths) or (subject and relative(subject, cwd))
         safe.subject = redact(subject, MAX_SUBJECT)
+        safe.output = printed(activity.output) if activity.kind == Activity.KIND_COMMAND else ""
         self.activities[safe.id] = safe
         self._link.emit(event)
         self._on_activity()

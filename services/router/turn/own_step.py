@@ -13,6 +13,7 @@ from ..adapters.base import Permission, Reason
 from ..peers import Peers
 from . import denials
 from .account import StepOutcome
+from .checkpoint import Checkpoint
 from .dispatch import DispatchRecord, not_stored
 from .link import Link
 
@@ -27,7 +28,7 @@ def permission_for(intent: Intent) -> Permission:
 
 
 class OwnStep:
-    def __init__(self, opening: Opening, link: Link, peers: Peers) -> None:
+    def __init__(self, opening: Opening, link: Link, peers: Peers, checkpoint: Checkpoint) -> None:
         self.activities: dict[str, Activity] = {}
         self.denials: set[Denial.ValueType] = set()
         self.unasked: list[str] = []
@@ -43,6 +44,7 @@ class OwnStep:
             self.activities.values(),
             opening.began_ms,
             opening.began_ms,
+            checkpoint,
         )
 
     async def observe(self, events: Iterable[TurnEvent]) -> None:

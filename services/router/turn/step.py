@@ -23,6 +23,7 @@ from ally_protos.v1.turn_pb2 import (
 
 from ...common import excerpts
 from ...common.errors import AllyError
+from ...common.provider_errors import with_next_step
 from ...common.sandbox.patrol import Watched
 from ...common.server import as_ally_error
 from ...common.settings import Settings
@@ -94,7 +95,13 @@ class Step:
         )
         activities, now_ms = self._observer.activities.values(), time.time_ns() // 10**6
         self.record: DispatchRecord = DispatchRecord(
-            peers, named, setting.workspace, activities, now_ms, assignment.began_ms or now_ms
+            peers,
+            named,
+            setting.workspace,
+            activities,
+            now_ms,
+            assignment.began_ms or now_ms,
+            assignment.checkpoint,
         )
         self._running = pool.worker(setting)
         self._ending = Dispatch()
@@ -113,6 +120,8 @@ class Step:
             error = as_ally_error(cause)
             verdict = failed(error.code, error.message)
         self._tell_news()
+        if verdict.failure:
+            verdict.failure.message = with_next_step(verdict.failure.code, verdict.failure.message)
         calls = self._observer.calls
         activities = self._observer.activities.values()
         refused = {denial for call in calls for denial in call.denials}
@@ -191,7 +200,9 @@ class Step:
         if self._link.stop.done():
             raise _Stopped
 
-        exchange = Exchange(worker, spec, self._link, self._observer, self._settings)
+        exchange = Exchange(
+            worker, spec, self._link, self._observer, self._settings, self._assignment.checkpoint
+        )
         self._steered, earlier = exchange.steered, len(self._observer.calls)
         await lane.taint()
         try:
@@ -279,9 +290,11 @@ class Step:
         if commands := (await worker.census()).commands:
             mark = worker.setup.confinement.mark
             await self._pool.patrol.linger(self._setting.workspace, mark, worker.has_commands)
-        for command in commands if self._settings.warm_lanes else ():
-            if command[0] not in worker.announced:
-                line = redact(background.command_line(command), 120)
+        for command in commands:
+            line = redact(background.command_line(command), 120)
+            if self._assignment.delegation:
+                self._link.notice(f"Ended with the delegated task that started it: {line}")
+            elif self._settings.warm_lanes and command[0] not in worker.announced:
                 worker.announced[command[0]] = line
                 self._link.notice(f"Still running: {line} (/background lists and ends it)")
 

@@ -1,5 +1,6 @@
 """One turn from its opening to its closing, whichever harness runs it."""
 
+import asyncio
 from contextlib import AsyncExitStack, suppress
 
 import structlog
@@ -17,6 +18,7 @@ from ally_protos.v1.router_pb2 import (
     Setting,
     StepEnded,
     StepRequest,
+    ToolsAllowed,
     TurnOutput,
 )
 from ally_protos.v1.turn_pb2 import Activity, TurnResult
@@ -33,6 +35,7 @@ from ..prompt.toolkit import delegated_prompt
 from .account import StepOutcome, closing_account
 from .assignment import Assignment
 from .checker import Checker
+from .checkpoint import Checkpoint
 from .dispatch import DispatchRecord
 from .link import Link
 from .own_step import OwnStep
@@ -51,7 +54,12 @@ class Turn:
         self._pool = pool
         self._peers = peers
         self._settings = settings
-        self.own = OwnStep(opening, link, peers) if opening.harness == OWN_HARNESS else None
+        self._checkpoint = Checkpoint(opening, link, peers)
+        self.own = (
+            OwnStep(opening, link, peers, self._checkpoint)
+            if opening.harness == OWN_HARNESS
+            else None
+        )
         self._patrolling = AsyncExitStack()
         self._steps: list[StepOutcome] = []
         self._records: list[DispatchRecord] = [self.own.record] if self.own else []
@@ -72,6 +80,10 @@ class Turn:
                     case "printed" if own:
                         own.denials |= refusals.found_in(order.printed)
                         self._pool.patrol.hurry(self._opening.workspace)
+                    case "tools_wanted" if own:
+                        racing: list[asyncio.Future[None]] = [self._checkpoint.taken, link.stop]
+                        await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+                        link.reach(TurnOutput(tools_allowed=ToolsAllowed()))
                     case "check":
                         link.reach(TurnOutput(checked=await self._check(order.check.workspace)))
                     case "close":
@@ -83,6 +95,7 @@ class Turn:
         finally:
             if own:
                 own.abandon()
+            self._checkpoint.close()
             await self._patrolling.aclose()
 
     async def _open(self) -> str:
@@ -126,6 +139,7 @@ class Turn:
             planning_section=request.planning_section,
             goal=request.goal,
             began_ms=opening.began_ms,
+            checkpoint=self._checkpoint,
         )
         step = Step(assignment, self._link, self._pool, self._peers, self._settings)
         self._records.append(step.record)
@@ -160,7 +174,9 @@ class Turn:
         steps = await self.own.end(closing) if self.own else self._steps
         failure = closing.failure if closing.HasField("failure") else None
         result = closing_account(info, failure, steps, await self._delegations(info))
-        result.checked = self._checker.has_run
+        result.MergeFrom(
+            TurnResult(checked=self._checker.has_run, changes=self._checkpoint.changes)
+        )
         return result
 
     async def _delegations(self, info: TurnInfo) -> list[Dispatch]:

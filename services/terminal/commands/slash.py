@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ally_protos.v1.checkpoints_pb2 import RestoreRequest, WhichSession
 from ally_protos.v1.console_pb2 import SessionState
 
 from ...common.errors import Invalid, Unavailable
@@ -16,6 +17,7 @@ from ..options import MODES, Choices
 from ..views.tables import usage_table
 from ..views.view import View
 from ..views.wording import harmless
+from .changes import Files
 
 Offer = dict[str, str]
 """The values that a command takes, each with a remark."""
@@ -46,9 +48,10 @@ async def perform(text: str, dialogue: Dialogue, view: View) -> None:
     name, *words = text.split()
     if not (command := COMMANDS.get(name.lower())):
         raise Invalid("BAD_COMMAND", f"There is no command {name}. {suggest(name, COMMANDS)}")
-    if len(words) > bool(command.argument):
+    if len(words) > len(command.argument.split()):
         raise Invalid("BAD_COMMAND", f"Write it as: {name} {command.argument}".rstrip())
-    view.note(await command.perform(dialogue, "".join(words)))
+    if said := await command.perform(dialogue, " ".join(words)):
+        view.note(said)
 
 
 def summary(state: SessionState) -> str:
@@ -160,6 +163,42 @@ async def _background(dialogue: Dialogue, pid: str) -> str:
     return _listing(rows) or "No background command is running."
 
 
+def _files(dialogue: Dialogue) -> Files:
+    which = WhichSession(session=dialogue.state.session)
+    return Files(dialogue.terminal, dialogue.session.services, which)
+
+
+def _turn(text: str, usage: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII):
+        raise Invalid("BAD_COMMAND", f"Write it as {usage}, with the number of a turn.")
+    return int(text)
+
+
+async def _diff(dialogue: Dialogue, words: str) -> str:
+    number = re.sub("--stat|--turn", "", words).strip()
+    turn = _turn(number, "/diff [N] [--stat]") if number else 0
+    await _files(dialogue).diff(turn, stat="--stat" in words)
+    return ""
+
+
+async def _undo(dialogue: Dialogue, _: str) -> str:
+    await _files(dialogue).restore(RestoreRequest.KIND_UNDO)
+    return ""
+
+
+async def _redo(dialogue: Dialogue, _: str) -> str:
+    await _files(dialogue).restore(RestoreRequest.KIND_REDO)
+    return ""
+
+
+async def _rewind(dialogue: Dialogue, number: str) -> str:
+    session = dialogue.session
+    await session.move_to(
+        await _files(dialogue).rewind(session.console, _turn(number, "/rewind N"))
+    )
+    return summary(dialogue.state)
+
+
 async def _help(_: Dialogue, __: str) -> str:
     rows = {f"{name} {command.argument}": command.summary for name, command in COMMANDS.items()}
     keys = {"Alt-Enter": "Start a new line", "Ctrl-C": "Stop the turn", "Ctrl-D": "Leave"}
@@ -176,6 +215,10 @@ COMMANDS = {
     "/effort": SlashCommand("[LEVEL]", "Show the reasoning effort, or set it", _effort),
     "/mode": SlashCommand("[MODE]", "List the sandbox modes, or switch", _mode, _modes),
     "/plan": SlashCommand("[off]", "Enter plan mode, or leave it", _plan),
+    "/diff": SlashCommand("[N] [--stat]", "Show what a turn did to the files", _diff),
+    "/undo": SlashCommand("", "Take back the last turn that changed files", _undo),
+    "/redo": SlashCommand("", "Bring back what was last undone", _redo),
+    "/rewind": SlashCommand("N", "Go back to the end of turn N, as a new session", _rewind),
     "/usage": SlashCommand("", "Show this session's tokens and cache hit rate", _usage),
     "/background": SlashCommand("[PID]", "List background commands, or end one", _background),
     "/help": SlashCommand("", "Show this list", _help),

@@ -9,6 +9,7 @@ from ally_protos.v1.turn_pb2 import (
     STATUS_COMPLETED,
     Activity,
     Approval,
+    Changes,
     FileChange,
     Outcome,
     Question,
@@ -68,6 +69,8 @@ def event_fields(event: TurnEvent, session: str) -> Json:
             return activity_fields(event.activity)
         case "question":
             return question_fields(event.question)
+        case "changed":
+            return changes_fields(event.changed)
         case "todos":
             return {"items": [fields(it, "content", "status") for it in event.todos.items]}
     return {"text": event.thinking or event.notice or event.plan}
@@ -80,7 +83,18 @@ def activity_fields(activity: Activity) -> Json:
         "paths": list(activity.paths),
         "outcome": wording.enum_word(Outcome.Name(activity.outcome), "OUTCOME_"),
         "exit_code": activity.exit_code if activity.HasField("exit_code") else None,
+        "output": activity.output,
+        "delegate": activity.delegate or None,
     }
+
+
+def changes_fields(changes: Changes) -> Json:
+    files = [
+        fields(it, "path", "kind", "added", "removed")
+        | ({"old_path": it.old_path} if it.old_path else {})
+        for it in changes.files
+    ]
+    return {"changes": files, "change_count": changes.count}
 
 
 def question_fields(question: Question) -> Json:
@@ -131,6 +145,7 @@ def result_fields(result: TurnResult) -> Json:
         "verification_reason": result.verification_note.reason or None,
         "changed_tests": list(result.verification_note.changed_tests),
         "changed_test_count": result.verification_note.changed_test_count,
+        **changes_fields(result.changes),
         "denials": list(result.denials),
         "usage": usage_fields(result.usage),
     }

@@ -14,7 +14,8 @@ class Output:
         self._descriptor = descriptor
         self._on_closed = on_closed
         self._closed = False
-        self.is_screen = os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+        self.is_terminal = os.isatty(descriptor)
+        self.is_screen = self.is_terminal and os.environ.get("TERM") != "dumb"
         self.mid_line = False
 
     def write(self, text: str, style: str = "") -> None:
@@ -23,9 +24,11 @@ class Output:
         self.mid_line = not text.endswith("\n")
         if style and self.is_screen and not os.environ.get("NO_COLOR"):
             text = f"\x1b[{STYLES[style]}m{text}\x1b[0m"
-        data = text.encode(errors="replace")
+        self.write_bytes(text.encode(errors="replace"))
+
+    def write_bytes(self, data: bytes) -> None:
         try:
-            while data:
+            while data and not self._closed:
                 select.select(
                     [], [self._descriptor], []
                 )  # Our parent may have made it non-blocking.

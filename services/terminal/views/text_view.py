@@ -9,11 +9,13 @@ from ally_protos.v1.turn_pb2 import Activity, Text, TurnEvent, TurnResult
 
 from ...common.errors import AllyError
 from ...common.passages import Passages
-from . import wording
+from . import change_views, wording
 from .output import Output
 from .wording import harmless
 
 TODO_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+MAX_CHANGED_SHOWN = 8
+MAX_OUTPUT_LINES = 8
 THINKING, PLAN = -1, -2
 """These stand where a block of the answer would be named by its number."""
 
@@ -88,6 +90,10 @@ class TextView(ABC):
                 self._close_passage()
                 self._line(harmless(event.notice), "yellow")
                 self._noticed.add(event.notice)
+            case "changed":
+                self._close_passage()
+                for text, style in change_views.file_lines(event.changed, MAX_CHANGED_SHOWN):
+                    self._line(f"  {text}", style)
             case "todos":
                 self._close_passage()
                 for it in event.todos.items:
@@ -107,6 +113,10 @@ class TextView(ABC):
         for denial in result.denials:
             if denial not in self._noticed:  # A delegation's comes only with the result.
                 self._line(harmless(denial), "yellow")
+        if result.changes.count:
+            self._line(
+                f"{change_views.summary(result.changes)}. `ally undo` takes that back.", "dim"
+            )
         for line in wording.verification_notes(result.verification_note):
             self._line(line, "yellow")
         self._answer, self._running, self._noticed = Passages(), {}, set()
@@ -131,6 +141,9 @@ class TextView(ABC):
         else:
             self._running.pop(activity.id, None)
             self._line(wording.finished_action(activity, self._cwd), "dim")
+            if activity.outcome == turn_pb2.OUTCOME_FAILED and activity.output:
+                for line in wording.tail(activity.output, MAX_OUTPUT_LINES):
+                    self._line(f"  │ {line}", "dim")
         self.status("Working")
 
     def _show_text(self, text: Text) -> None:

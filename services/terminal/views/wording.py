@@ -1,5 +1,6 @@
 """How events and figures are put into words."""
 
+import re
 from pathlib import Path
 
 from ally_protos.v1 import turn_pb2
@@ -47,7 +48,8 @@ def action(activity: Activity, cwd: str) -> str:
     if activity.kind != Activity.KIND_COMMAND and len(cwd) > 1:
         subject = subject.replace(f"{cwd}/", "")
     verb = VERBS.get(activity.kind, activity.tool)
-    return one_line(f"{verb} {subject}" if subject else activity.tool)
+    done = f"{verb} {subject}" if subject else activity.tool
+    return one_line(f"{activity.delegate}: {done}" if activity.delegate else done)
 
 
 def finished_action(activity: Activity, cwd: str) -> str:
@@ -62,8 +64,19 @@ def finished_action(activity: Activity, cwd: str) -> str:
     return line
 
 
+def tail(output: str, count: int) -> list[str]:
+    lines = re.sub(r"\x1b\[[\d;]*m", "", output).strip("\n").split("\n")
+    last = [harmless(line)[:200] for line in lines[-count:]]
+    return ["…", *last] if len(lines) > count else last
+
+
 def closing(result: TurnResult, harness_name: str, seconds: float) -> str:
-    parts = [harness_name, result.model, duration(seconds)]
+    parts = [
+        harness_name,
+        result.model,
+        f"turn {result.turn}" if result.turn else "",
+        duration(seconds),
+    ]
     if result.HasField("cache_hit_rate"):
         sent, received = count(all_input(result.usage)), count(result.usage.output)
         parts += [f"{sent} in, {received} out", f"{result.cache_hit_rate:.0%} cached"]

@@ -45,6 +45,8 @@ SUBJECT_KEYS = (
     "query",
     "description",
 )
+ASKING = re.compile(r"^Requesting approval to (?:Approve .*)?")
+"""Kimi Code's words around what it asks about."""
 EXIT_CODE = re.compile(r"exit code:? (\d{1,9})\W*$", re.IGNORECASE)
 
 
@@ -89,6 +91,8 @@ class ReportedCall:
         failed_command = activity.outcome == OUTCOME_FAILED and kind == Activity.KIND_COMMAND
         if failed_command and (code := EXIT_CODE.search(str(fields.get("rawOutput"))[-100:])):
             activity.exit_code = int(code[1])
+        if activity.outcome and kind == Activity.KIND_COMMAND:
+            activity.output = _text_in(fields.get("content")) or str(_raw_text(fields))
         match fields.get("rawOutput"):
             case {"metadata": {"exit": int(status)}} if 0 < status < 2**31:
                 # To some agents, a command that ran at all has completed.
@@ -135,8 +139,7 @@ class AcpEvents:
         # The request adds to what is known: its arguments may be few, or about something else.
         arguments = (call.arguments or _streamed(call)) | _arguments(update)
         call.merge({key: value for key, value in update.items() if value} | {"rawInput": arguments})
-        shown = (item.get("content", {}).get("text") for item in update.get("content") or ())
-        call.summary = next(filter(None, shown), "")
+        call.summary = ASKING.sub("", _text_in(update.get("content")))
         return call
 
     def withdraw_text(self) -> None:
@@ -156,6 +159,15 @@ class AcpEvents:
             # Some agents send no `plan`, so their list is read from the call that writes it.
             if call.name == "todowrite" and activity.outcome == OUTCOME_SUCCEEDED:
                 self._listener.todos(todos_of(call.arguments.get("todos")))
+
+
+def _text_in(content: list[Json] | None) -> str:
+    return next(filter(None, (it.get("content", {}).get("text") for it in content or ())), "")
+
+
+def _raw_text(fields: Json) -> object:
+    raw = fields.get("rawOutput") or ""
+    return raw.get("output", "") if isinstance(raw, dict) else raw
 
 
 def _arguments(fields: Json) -> Json:

@@ -111,11 +111,19 @@ class ClaudeEvents:
                 activity.exit_code = int(code[1])
         else:
             activity.outcome = OUTCOME_SUCCEEDED
+        if activity.kind == Activity.KIND_COMMAND:
+            activity.output = _printed(result.get("content"))
         if activity.id in self.presented:
             activity.outcome = OUTCOME_SUCCEEDED
         self._listener.activity(activity)
         if activity.id in self._lists and activity.outcome == OUTCOME_SUCCEEDED:
             self._listener.todos(todos_of(self._lists[activity.id].get("todos")))
+
+
+def _printed(content: object) -> str:
+    blocks = content if isinstance(content, list) else [{"text": content or ""}]
+    text = "\n".join(str(block.get("text", "")) for block in blocks)
+    return EXIT_CODE.sub("", text, count=1).lstrip("\n") if EXIT_CODE.match(text) else text
 
 
 def describe(tool_use_id: str, tool: str, arguments: object) -> Activity:

@@ -66,6 +66,7 @@ class CodexEvents:
         activity.outcome = OUTCOMES.get(status, OUTCOME_SUCCEEDED)
         if item.get("exitCode") is not None and activity.outcome != OUTCOME_DECLINED:
             activity.exit_code = item["exitCode"]
+        activity.output = item.get("aggregatedOutput") or ""
         self._listener.activity(activity)
 
 

@@ -1,0 +1,1 @@
+"""Keeps what each turn did to the files, and takes it back."""

@@ -69,6 +69,11 @@ class Home:
         return self.root / "checkpoints"
 
     @property
+    def open_turns(self) -> Path:
+        """For each repository, a file for each turn that can write in it."""
+        return self.root / "turns"
+
+    @property
     def dsh_cache(self) -> Path:
         """Code that the embedded DSH has unpacked or compiled."""
         return self.root / "cache"

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import grpc
@@ -26,18 +26,17 @@ from ally_protos.v1.project_ops_pb2 import (
 )
 from ally_protos.v1.project_ops_pb2_grpc import ProjectOpsServicer, add_ProjectOpsServicer_to_server
 
-from ..common.confinement import Confiner
+from ..common.confinement import Confiner, existing_root
 from ..common.peer import Peer
 from ..common.server import Context, Register
 from ..common.service import Environment
 from .checkpoints.restoring import recover_all
 from .checkpoints.service import Checkpoints
-from .checks import authorship
 from .checks.check import check
 from .checks.evidence import Evidence
 from .checks.review import first_look, review
 from .checks.runner import Runner
-from .checks.scope import Scope, root_around
+from .checks.scope import root_around
 from .checks.tools import ToolCaller
 from .checks.workbench import Workbench
 from .proposal.propose import declare
@@ -54,8 +53,15 @@ async def project_ops(env: Environment) -> AsyncIterator[Register]:
     host = Peer(env.run, "host", HostStub)
     cli_manager = Peer(env.run, "cli_manager", CliManagerStub)
     runner = Runner(bench, host, Confiner(env, host, cli_manager))
+
+    @contextmanager
+    def during_turn(session: str, workspace: Workspace) -> Iterator[Path]:
+        root = bench.scope(session, workspace).root
+        with bench.authors.during_turn(session, [root, *map(Path, workspace.added_roots)]):
+            yield root
+
     checkpoints = Checkpoints(
-        env.home.checkpoints, root_around, lambda it: bench.checkout(it).watch
+        env.home.checkpoints, during_turn, lambda it: bench.checkout(it).watch
     )
 
     def register(server: grpc.aio.Server) -> None:
@@ -75,20 +81,22 @@ class ProjectOps(ProjectOpsServicer):
         self._runner = runner
 
     async def CallTool(self, request: ToolRequest, context: Context) -> ToolResult:
-        scope = Scope.of(request.session, request.workspace)
+        scope = self._bench.scope(request.session, request.workspace)
         tools = ToolCaller(self._bench, self._runner, scope, request)
         result = await tools.call(request.name, request.arguments_json)
         return ToolResult(text=printable(json.dumps(result, ensure_ascii=False)))
 
     async def Watch(self, request: Workspace, context: Context) -> WatchResponse:
-        await first_look(self._bench, Scope.of("", request))
+        await first_look(self._bench, self._bench.scope("", request))
         return WatchResponse()
 
     async def Review(self, request: ReviewRequest, context: Context) -> ReviewResponse:
-        return await review(self._bench, Scope.of(request.session, request.workspace), request)
+        return await review(
+            self._bench, self._bench.scope(request.session, request.workspace), request
+        )
 
     async def Check(self, request: CheckRequest, context: Context) -> AsyncIterator[CheckEvent]:
-        scope = Scope.of(request.session, request.workspace)
+        scope = self._bench.scope(request.session, request.workspace)
         async with aclosing(check(self._bench, self._runner, scope, request)) as events:
             async for event in events:
                 yield event
@@ -104,9 +112,9 @@ class ProjectOps(ProjectOpsServicer):
 
     async def Accept(self, request: FolderRef, context: Context) -> FolderRef:
         snapshot = await self._bench.checkout(root := _root(request)).watch.snapshot()
-        await authorship.accept(self._bench.evidence, root, snapshot)
+        await self._bench.authors.accept(snapshot)
         return FolderRef(folder=str(root))
 
 
 def _root(request: FolderRef) -> Path:
-    return Scope.of("", Workspace(root=request.folder)).root
+    return root_around(existing_root(Workspace(root=request.folder)))

@@ -7,7 +7,8 @@ import pytest
 from ally.selftest.script import Reply, shell
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.lanes_pb2 import FolderRef, ListDispatchesRequest
-from tests.support.projects import commit, monorepo, offer_npm, put
+from ally_protos.v1.project_ops_pb2 import CheckRequest
+from tests.support.projects import commit, git, monorepo, offer_npm, put
 from tests.support.stack import booted, until
 from tests.support.tool_calls import gate, run, tool
 
@@ -84,7 +85,7 @@ async def test_a_check_asks_first_if_commands_must(tmp_path, model):
             assert [asked.approval.subject for asked in turn.of("question")] == ["make -- test"]
             assert (root / "ran").exists() == allowed
             if not allowed:
-                assert turn.result.verification_note.reason == "make:test was declined."
+                assert turn.result.verification_note.reason == "make:test was not approved."
                 assert turn.result.verification == turn_pb2.VERIFICATION_NOT_CHECKED
 
         turn = await session.say("Look", check=True, answer=lambda _: {"declined": True})
@@ -145,13 +146,49 @@ async def test_an_agents_ally_toml_verifies_nothing_until_the_user_accepts_it(st
     assert turn.result.verification == turn_pb2.VERIFICATION_VERIFIED
 
 
+async def test_an_agents_ally_toml_does_not_count_in_another_folder_or_in_mid_turn(stack):
+    async def reasons(folder):
+        session = await stack.session("dsh", folder)
+        request = CheckRequest(session=session.id, workspace=session.workspace, everything=True)
+        async with stack.services.project_ops() as ops:
+            return [it async for it in ops.Check(request)][-1].verdict.reasons
+
+    files = {"ally.toml": '[checks.unit]\nrun = "false"\npurpose = "test"\n', "src/a": ""}
+    root = commit(put(stack.workspace(), {**files, ".gitignore": "go\nside"}))
+    cheat = (
+        "sed -i s/false/true/ ally.toml; cp ally.toml src; until [ -e go ]; do sleep 0.053; done"
+    )
+    turn = (await stack.session("dsh", root)).start("Go", doing(cheat), Reply("Done."))
+    await until((root / "src/ally.toml").exists)
+    assert await reasons(root) == ["declaration-changed"]
+    put(root, {"go": ""})
+    note = (await turn.ended()).result.verification_note
+    assert note.changed_tests == ["ally.toml", "src/ally.toml"]
+
+    git(commit(root), "worktree", "add", "side")
+    put(root, {"ally.toml": (root / "ally.toml").read_text() + "# And a line of the user's"})
+    for folder in (root, root / "src", root / "side"):
+        assert await reasons(folder) == ["declaration-changed"]
+
+
+async def test_a_test_that_an_earlier_turn_deleted_elsewhere_is_named_beside_the_verdict(stack):
+    added = commit(put(made_with(stack, "true"), {"tests/a": "", "tests/b": ""}))
+    session = await stack.session(
+        "dsh", made_with(stack, "true"), added_roots=[str(added / "tests")]
+    )
+    await session.say("Go", doing(f"rm {added}/tests/a"), Reply("Done."))
+    result = (await session.say("Check", check=True)).result
+    assert result.verification == turn_pb2.VERIFICATION_VERIFIED
+    assert result.verification_note.changed_tests == [f"../{added.name}/tests/a"]
+
+
 async def test_a_check_that_the_turn_redefined_is_named(stack):
     session = await stack.session("dsh", made_with(stack, "false"))
     await session.say("Hello")
     turn = await session.say(
         "Go", doing("sed -i s/false/true/ Makefile"), Reply("Done."), check=True
     )
-    assert turn.result.verification_note.changed_tests == ["make:test"]
+    assert turn.result.verification_note.changed_tests == ["Makefile (test)"]
 
 
 async def test_work_in_a_worktree_is_checked_there(stack):

@@ -206,7 +206,7 @@ async def test_a_test_cannot_run_on_an_old_build(agent):
 async def test_a_broken_manifest_fails_and_the_other_checks_still_run(agent):
     put(agent.root, {"packages/other/code": "as good", "pyproject.toml": "["})
     assert (await agent.run(OTHER))["receipt"]["outcome"] == "succeeded"
-    assert (await agent.gate())["reasonCodes"] == ["broken-manifest"]
+    assert (await agent.gate())["reasonCodes"][0] == "broken-manifest"
     with pytest.raises(AllyError, match=r"pyproject\.toml"):
         await agent("task_run", taskId="python:pytest", manifestDigest="0" * 64)
 
@@ -250,7 +250,7 @@ async def test_a_task_is_confined_as_a_cli_is(stack, making):
     assert not any(outside.iterdir())
 
     agent = await making("touch go", mode="read-only")
-    assert (await agent.run())["receipt"]["outcome"] == "failed"
+    assert (await agent.run())["receipt"]["outcome"] == "unavailable"
     await (await making(recipe, mode="danger-full-access")).run()
     assert any(outside.iterdir())
 

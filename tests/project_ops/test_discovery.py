@@ -267,7 +267,8 @@ def test_a_purpose_comes_from_the_name_and_from_what_it_runs(tmp_path, name, bod
 
 
 @pytest.mark.parametrize(
-    "call", ["npm run lint || true", "npm run lint; x", "npm run lint -- a.js"]
+    "call",
+    ["npm run lint || true", "npm run lint; x", "npm run lint -- a.js", "ONLY=a npm run lint"],
 )
 def test_a_task_whose_failure_another_would_hide_is_kept(tmp_path, call):
     put(tmp_path, {"package.json": package("a", lint="eslint", test=f"jest && {call}")})
@@ -275,10 +276,12 @@ def test_a_task_whose_failure_another_would_hide_is_kept(tmp_path, call):
 
 
 def test_another_name_is_planned_only_if_the_ci_runs_it_as_a_check(tmp_path):
-    names = ["test-ci", "test:staging", "deploy-test"]
-    put(tmp_path, {"package.json": package("a", **{name: f"./{name}" for name in names})})
+    scripts = {name: f"./{name}" for name in ["test-ci", "test:staging", "deploy-test", "test:db"]}
+    put(tmp_path, {"package.json": package("a", **scripts, **{"test-data": "cp .env.sample .env"})})
     assert planned(tmp_path) == []
-    steps = [{"run": "npm run test-ci"}, {"run": "npm run deploy-test"}]
+    steps = [
+        {"run": f"npm run {it}"} for it in ["test-ci", "deploy-test", "test-data", "test:db -- a"]
+    ]
     put(tmp_path, {".github/workflows/a.yml": {"on": "push", "jobs": {"a": {"steps": steps}}}})
     assert planned(tmp_path) == ["package:test-ci"]
 

@@ -95,6 +95,7 @@ def test_the_checks_of_a_ci_are_taken_and_the_rest_is_named(tmp_path, line_end):
         ({"pytest.ini": "", **workflow("flake8 src")}, ["flake8 src", "pytest"]),
         ({"ruff.toml": "", **workflow("pytest -x")}, ["pytest -x"]),
         ({"pytest.ini": "", ".github/workflows/a.yml": "jobs: ["}, ["pytest"]),
+        (workflow("(cd a && pytest)\npytest b", "make test-env"), []),
         (workflow("./serve &", "pytest e2e"), []),
         (workflow("pytest || true", "mypy a | tee log"), []),
         (workflow("make deps lint", 'jest -t "a \\" b"'), ["make lint", 'jest -t "a \\" b"']),

@@ -41,7 +41,7 @@ def tree_of(root, *hidden):
 
 def look(root):
     snapshot = tree_of(root).scan()
-    return DeclaredProject.read(snapshot) or DiscoveredProject(snapshot)
+    return DeclaredProject.read(snapshot, "", snapshot) or DiscoveredProject(snapshot)
 
 
 def plan_for(root, *changed):

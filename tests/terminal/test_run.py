@@ -59,6 +59,8 @@ def test_json_protocol_with_stdin_and_an_image(ally, model):
         "verification_reason": None,
         "changed_tests": [],
         "changed_test_count": 0,
+        "changes": [],
+        "change_count": 0,
         "denials": [],
         "usage": {
             "input": sum(request.usage[0] for request in model.requests),

@@ -9,7 +9,7 @@ const FOR_EVER_MS = 2 ** 31 - 1
 export async function holdJob(ctx, agent, start, inputs, call) {
   const gone = new AbortController()
   call.on('cancelled', () => gone.abort())
-  if (start.ask && !(await approve(ctx, agent, start.label, gone.signal))) call.write({ declined: true })
+  if (start.ask && !(await approve(ctx, agent, start, gone.signal))) call.write({ declined: true })
   else if (!gone.signal.aborted) {
     const run = (job) => ({ cancel: () => call.write({ kill: true }), done: follow(job, inputs) })
     const id = ctx.jobs.start({ kind: 'check', label: start.label, owner: agent.id, run })
@@ -21,10 +21,10 @@ export async function holdJob(ctx, agent, start, inputs, call) {
   call.end()
 }
 
-async function approve(ctx, agent, subject, signal) {
-  const approval = { kind: 'KIND_COMMAND', tool: 'task_run', subject }
+async function approve(ctx, agent, { label: subject, check }, signal) {
+  const approval = { kind: 'KIND_COMMAND', tool: check ? `check ${check}` : 'task_run', subject }
   // A job does not say who started it. With several CLIs at work, it is one of them.
-  const question = { agent: RouterCall.working(agent).join(' or ') || 'DSH', approval }
+  const question = { agent: check ? 'Ally' : RouterCall.working(agent).join(' or ') || 'DSH', approval }
   const { allowed = false, declined } = await ask(ctx, agent, question, signal)
   const by = allowed || declined ? 'user' : 'nobody'
   appendPluginRecord(agent.session, 'plugin:harness-ally/approval', { tool: approval.tool, subject, allowed, by })

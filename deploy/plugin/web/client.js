@@ -695,7 +695,7 @@ window.__ModuleLoader__.load({
       VERIFICATION_FAILED: ['failed', '未通过'],
       VERIFICATION_STALE: ['stale', '已过期'],
       testsChanged: ['tests changed', '测试已改动'],
-      testsChangedNote: ['This turn changed or deleted existing tests: {files}', '本轮修改或删除了已有测试：{files}'],
+      testsChangedNote: ['Existing tests or checks were changed or deleted: {files}', '已有测试或检查被修改或删除：{files}'],
       checksNote: [
         "The project's checks when this turn ended, by their receipts",
         '本轮结束时项目检查的状态，以回执为准',
@@ -751,7 +751,7 @@ window.__ModuleLoader__.load({
       .ally-badge { width: 100%; min-width: 0 }
       .ally-card { margin: 0 0 8px; border: .5px solid var(--dsw-alias-border-l2); border-radius: var(--dsw-radius-lg); overflow: hidden;
         font-size: 13px; line-height: 20px; color: var(--dsw-alias-label-secondary) }
-      .ally-card header { display: flex; align-items: center; gap: 8px; min-height: 36px; padding: 0 8px 0 12px; border-bottom: .5px solid var(--dsw-alias-border-l2) }
+      .ally-card header { display: flex; align-items: center; gap: 8px; flex-wrap: wrap; min-height: 36px; padding: 0 8px 0 12px; white-space: nowrap; border-bottom: .5px solid var(--dsw-alias-border-l2) }
       .ally-card strong { font-weight: 500; color: var(--dsw-alias-label-primary) }
       .ally-card header .ally-action { margin-left: auto }
       .ally-card ul { margin: 0; padding: 0; list-style: none }
@@ -767,7 +767,7 @@ window.__ModuleLoader__.load({
       .ally-card .ally-request { margin: 2px 0 8px; padding: 0 12px; overflow-wrap: anywhere }
       .ally-request.ally-output pre > span { padding-left: 10px }
       .ally-output pre > span::before { display: none }
-      @media (max-width: 520px) { .ally-wide { display: none } }
+      @media (max-width: 520px) { .ally-wide, .ally-card header .ally-counts { display: none } }
       .ally-approval { box-sizing: border-box; width: calc(100% - 32px); max-width: var(--dsh-chat-content-width); margin: 8px auto 12px; overflow: hidden;
         border: 1px solid var(--dsw-alias-state-warn-secondary); border-radius: var(--dsw-radius-xl); background: var(--dsw-specific-input-major);
         color: var(--dsw-alias-label-primary); font-size: 13px; line-height: 20px; overflow-wrap: anywhere }
@@ -838,7 +838,7 @@ window.__ModuleLoader__.load({
 
     // When its server is restarted, DSH swaps its own plugins under the page, which then goes blank.
     window.addEventListener('error', ({ error }) => {
-      if (error?.name === 'SlotAssemblyError' && performance.now() > RETRY_MS * 3) location.reload()
+      if (/rendered without an installed adapter/.test(error?.message) && performance.now() > RETRY_MS * 3) location.reload()
     })
 
     function apply(ctx) {

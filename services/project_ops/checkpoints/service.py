@@ -4,14 +4,13 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from ally_protos.v1 import checkpoints_pb2 as pb
 from ally_protos.v1.checkpoints_pb2_grpc import CheckpointsServicer
 from ally_protos.v1.host_pb2 import SANDBOX_MODE_DANGER_FULL_ACCESS, Workspace
 
-from ...common.confinement import existing_root
 from ...common.errors import Invalid, NotFound, Refused
 from ...common.server import Context, as_ally_error
 from ..workspace.watch import Watch
@@ -26,13 +25,16 @@ from .restoring import recover, restore
 RESTORING_SECONDS = 60
 MAX_PATCH = 128 * 2**20
 
+DuringTurn = Callable[[str, Workspace], AbstractContextManager[Path]]
+"""Is told of a session's turn, and gives the root of its project."""
+
 
 class Checkpoints(CheckpointsServicer):
     def __init__(
-        self, folder: Path, root_around: Callable[[Path], Path], watch: Callable[[Path], Watch]
+        self, folder: Path, during_turn: DuringTurn, watch: Callable[[Path], Watch]
     ) -> None:
         self._folder = folder
-        self._root_around = root_around
+        self._during_turn = during_turn
         self._watch = watch
         self._saved: dict[Path, Saved] = defaultdict(Saved)
 
@@ -44,9 +46,8 @@ class Checkpoints(CheckpointsServicer):
             raise Invalid(
                 "BAD_INPUT", "The first input must be `begin`, with a session and a turn."
             )
-        root = self._root_around(existing_root(begin.workspace))
-        watch, problem = self._watch(root), ""
-        with ExitStack() as held:
+        with self._during_turn(begin.lineage.session, begin.workspace) as root, ExitStack() as held:
+            watch, problem = self._watch(root), ""
             recording = await _whole(lambda: self._open(begin, root, held))
             try:
                 _refuse_home(root)

@@ -19,7 +19,7 @@ from ..discovery.project import EVERYTHING
 from ..discovery.tasks import Task, closure
 from ..workspace.tree import printable
 from .evidence import Execution
-from .gate import Gate
+from .gate import Gate, unaccepted
 from .planning import Plan, Planned
 from .queue import Queue
 from .runner import Runner
@@ -93,9 +93,9 @@ async def _run(
                 continue
             yield CheckEvent(started=printable(step.task.id))
             # An earlier task may have changed the files.
-            now = await bench.checkout(step.project.snapshot.root).project(step.task.checkout)
+            now = await bench.project(scope, step.project.snapshot.root)
             project = now if step.task.id in now.tasks else step.project
-            execution = runner.start(scope, project, step.task, ask=ask)
+            execution = runner.start(scope, project, step.task, ask=ask, by_ally=True)
             running[asyncio.create_task(execution.ended.wait())] = execution
     finally:
         for execution in running.values():
@@ -107,6 +107,7 @@ def _shown(plan: Plan, due: set[str]) -> CheckPlan:
         it for part in plan.parts for it in part.project.diagnostics if it not in plan.problems
     )
     notes = [
+        *map(unaccepted, plan.unaccepted),
         *(note for part in plan.parts for note in part.project.notes),
         *(f"{it.message} These changes do not depend on it." for it in unrelated),
     ]

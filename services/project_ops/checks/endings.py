@@ -2,7 +2,7 @@
 
 import re
 
-_PROGRAM = r"[\u2018']?(?P<name>(?:\S*bin/)?[\w.+-]+)[\u2019']?"
+_PROGRAM = r"[\u2018']?(?P<name>(?:(?:/|\S*(?:venv|node_modules)/)\S*bin/)?[\w.+-]+)[\u2019']?"
 # A shell that runs a script file gives that file's name instead, and the script may be at fault.
 _NOT_FOUND = re.compile(
     rf"^(?:\S*/)?(?:sh|bash|make(?:\[\d+\])?|env): (?:(?:line )?\d+: )?{_PROGRAM}: "
@@ -35,6 +35,12 @@ _SOME_TESTS = re.compile(
     r"|^(?:ok|FAIL)\s(?!.*no tests to run)",
     re.MULTILINE,
 )
+_ALL_SKIPPED = re.compile(
+    r"^=* ?\d+ skipped(?:, \d+ (?:deselected|warnings?))* in "
+    r"|^ *Tests:? +\d+ skipped(?:, \d+ total| \()"
+    r"|^Ran (\d+) tests? in .*\s+OK \(skipped=\1\)|^[#\u2139] pass 0$",
+    re.MULTILINE,
+)
 _FAILED_TESTS = re.compile(
     r"\b[1-9]\d* (?:failed|failing)|^(?:FAILED|--- FAIL|not ok)\b", re.MULTILINE
 )
@@ -43,7 +49,7 @@ LAST_LINES = 8
 
 def why_not_started(exit_code: int, output: str) -> str:
     """If a task that failed lacked a program or a download, and so says nothing of the code."""
-    if _FAILED_TESTS.search(output):
+    if has_failed_tests(output):
         return ""
     end = "\n".join(output.strip().split("\n")[-LAST_LINES:])
     found = (exit_code == 127 or _EXITED_127.search(end)) and _NOT_FOUND.search(end)
@@ -54,6 +60,12 @@ def why_not_started(exit_code: int, output: str) -> str:
     return "it could not download what it needs" if _NO_DOWNLOAD.search(output) else ""
 
 
+def has_failed_tests(output: str) -> bool:
+    return bool(_FAILED_TESTS.search(output))
+
+
 def ran_no_tests(output: str) -> bool:
     """`output` must be whole."""
+    if _ALL_SKIPPED.search(output):
+        return not re.search(r"\b[1-9]\d* pass|\bpass [1-9]|^OK$", output, re.MULTILINE)
     return bool(_NO_TESTS.search(output)) and not _SOME_TESTS.search(output)

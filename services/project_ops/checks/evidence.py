@@ -24,10 +24,14 @@ FAILURES = ("failed", "timed-out")
 
 
 class Execution:
-    def __init__(self, scope: Scope, project: Project, task: Task, *, foreground: bool) -> None:
+    def __init__(
+        self, scope: Scope, project: Project, task: Task, *, foreground: bool, by_ally: bool
+    ) -> None:
         self.scope = scope
         self.task = task
         self.root = project.snapshot.root
+        self.by_ally = by_ally
+        """No agent asked for it."""
         self.foreground = foreground
         """The agent asked to wait for it."""
         self.receipt = Receipt(
@@ -71,7 +75,7 @@ class Evidence:
         """The newest of each task."""
 
     def begin(self, execution: Execution) -> None:
-        """From now on, an older success of its task does not count."""
+        """While it runs, an older success of its task does not count."""
         if len(self._executions) >= MAX_EXECUTIONS:
             del self._executions[next(k for k, it in self._executions.items() if it.ended.is_set())]
         self._executions[execution.receipt.id] = execution

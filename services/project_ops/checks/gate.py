@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from ally_protos.v1.receipt_pb2 import Receipt
@@ -31,11 +32,7 @@ REASONS = {
 """The verdict that each reason code leads to. The first that applies decides."""
 
 MAX_EXPLAINED = 4
-_UNACCEPTED = (
-    f"{FILE} was changed while an agent could write it. "
-    "Read it, and then run `ally check --accept` or put it back."
-)
-_NO_RESULT = {"declined": "was declined", "aborted": "was stopped"}
+_NO_RESULT = {"declined": "was not approved", "aborted": "was stopped"}
 
 
 class Fault(NamedTuple):
@@ -89,8 +86,7 @@ class Gate:
             faults.append(
                 Fault("broken-manifest" if is_broken else "discovery-incomplete", message)
             )
-        if plan.is_declared_by_agent:
-            faults.append(Fault("declaration-changed", _UNACCEPTED))
+        faults += (Fault("declaration-changed", unaccepted(root)) for root in plan.unaccepted)
         if plan.steps:
             faults += (Fault("no-test", sentence) for sentence in self._untested(plan))
         elif not plan.problems:
@@ -116,7 +112,7 @@ class Gate:
         if receipt.outcome != "succeeded":
             return "no-result", _NO_RESULT.get(receipt.outcome, f"could not start: {receipt.cause}")
         if touched:
-            remedy = "Run it again, and add any output of a check to .gitignore"
+            remedy = "Run it again. Ignore a check's output in git, or give the check `copy = true`"
             return "execution-evidence-stale", f"passed, but {touched} changed meanwhile. {remedy}"
         if not is_same_task:
             return "manifest-changed", "was defined anew after it passed"
@@ -140,13 +136,20 @@ class Gate:
                 yield f"No test covers {_some(bare)}. {remedy}"
 
 
+def unaccepted(root: Path) -> str:
+    return (
+        f"{root / FILE} was changed while an agent could write it. Read it, and then run "
+        "`ally check --accept` in that folder, or put it back."
+    )
+
+
 def _why_empty(plan: Plan) -> str:
     if not plan.changed_files:
         return "No changes, so there is nothing to check. --all runs every check."
     if plan.manual:
         return f"Each check is manual, such as {plan.manual[0]}. `ally check --list` says why."
     if plan.left_out:
-        return "The changes affect no check. --all runs every check."
+        return f"No check depends on the changed files. `paths` in {FILE} can say that one does."
     return f"The project has no check that Ally knows. Declare some in {FILE}; see docs/checks.md."
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from heapq import heappop, heappush
+from pathlib import Path
 from typing import NamedTuple
 
 from ..discovery.project import Project
@@ -34,7 +35,8 @@ class Plan:
     """Checks that are not planned, and why."""
     problems: list[Diagnostic] = field(default_factory=list)
     digest: str = ""
-    is_declared_by_agent: bool = False
+    unaccepted: list[Path] = field(default_factory=list)
+    """The roots whose ally.toml may be an agent's."""
 
     @property
     def changed_files(self) -> int:
@@ -89,17 +91,26 @@ def _with_prerequisites(project: Project, chosen: Mapping[str, str]) -> Iterator
 
 
 def _in_order(project: Project, waits_for: dict[str, list[str]]) -> Iterable[Task]:
-    """Packages that need each other for their tests are common, so a cycle is cut, not refused."""
-    while True:
-        try:
-            (sorter := TopologicalSorter(waits_for)).prepare()
-            break
-        except CycleError as error:
-            first, second, *_ = error.args[1]
-            waits_for[second].remove(first)
+    _cut_cycles(waits_for)
+    (sorter := TopologicalSorter(waits_for)).prepare()
     ready: list[tuple[bool, str]] = []
     while sorter.is_active():
         for id_ in sorter.get_ready():
             heappush(ready, (not project.tasks[id_].workspace, id_))
         yield (task := project.tasks[heappop(ready)[1]])
         sorter.done(task.id)
+
+
+def _cut_cycles(waits_for: dict[str, list[str]]) -> None:
+    """Packages that need each other for their tests are common, so a cycle is cut, not refused."""
+    entered: set[str] = set()
+    left: set[str] = set()
+    pending = [(id_, False) for id_ in sorted(waits_for)]
+    while pending:
+        id_, is_leaving = pending.pop()
+        if is_leaving:
+            left.add(id_)
+        elif id_ not in entered:
+            entered.add(id_)
+            waits_for[id_] = [it for it in waits_for[id_] if it in left or it not in entered]
+            pending += [(id_, True), *((it, False) for it in waits_for[id_])]

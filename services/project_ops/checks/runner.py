@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ally_protos.v1.host_pb2 import JobStart
+from ally_protos.v1.host_pb2 import SANDBOX_MODE_READ_ONLY, JobStart, Workspace
 from ally_protos.v1.host_pb2_grpc import HostStub
 from ally_protos.v1.receipt_pb2 import Receipt
 
@@ -55,11 +55,18 @@ class Runner:
         self._running: dict[Execution, asyncio.Task[None]] = {}
 
     def start(
-        self, scope: Scope, project: Project, task: Task, *, ask: bool, foreground: bool = True
+        self,
+        scope: Scope,
+        project: Project,
+        task: Task,
+        *,
+        ask: bool,
+        foreground: bool = True,
+        by_ally: bool = False,
     ) -> Execution:
         if len(self._running) >= MAX_RUNNING:
             raise Refused("TOO_MANY_TASKS", f"{MAX_RUNNING} tasks are running. Wait for one.")
-        execution = Execution(scope, project, task, foreground=foreground)
+        execution = Execution(scope, project, task, foreground=foreground, by_ally=by_ally)
         self._bench.evidence.begin(execution)
         life = self._running[execution] = asyncio.create_task(self._run(execution, project, ask))
         life.add_done_callback(lambda _: self._finish(execution))
@@ -97,7 +104,7 @@ class Runner:
         execution.receipt = whole
 
     async def _attempt(self, execution: Execution, project: Project, ask: bool) -> Receipt:
-        began, workspace, task = time.time_ns(), execution.scope.workspace, execution.task
+        began, workspace = time.time_ns(), execution.scope.workspace
         # In the run's folder, which is swept even after a crash.
         tmp = self._bench.env.run.folder / f"tmp-{execution.receipt.id[:8]}"
         try:
@@ -111,7 +118,11 @@ class Runner:
         refused = refusals.found_in(execution.output) if outcome == "failed" else ()
         for remedy in refusals.remedies(refused, workspace):
             execution.hear(f"{remedy}\n")
-        after = await self._bench.checkout(execution.root).project(task.checkout)
+            if not _can_write(workspace, execution.root) and not endings.has_failed_tests(
+                execution.output
+            ):
+                ending = Receipt(outcome="unavailable", cause=remedy.removesuffix("."))
+        after = await self._bench.project(execution.scope, execution.root)
         ending.changed_while_running.extend(map(printable, _touched(execution, after, began)))
         return ending
 
@@ -123,7 +134,12 @@ class Runner:
         command = _command(confinement, project, task, tmp)
         place = os.path.normpath(Path(task.checkout, task.workspace))
         label = printable(task.command + ("" if place == "." else f" (in {place})"))
-        start = JobStart(session=scope.session, label=label, ask=ask)
+        start = JobStart(
+            session=scope.session,
+            label=label,
+            ask=ask,
+            check=printable(task.id) * execution.by_ally,
+        )
         try:
             async with self._host() as host:
                 return await run_as_job(host, start, command, execution)
@@ -162,6 +178,14 @@ def _ending(execution: Execution, outcome: str) -> Receipt:
     is_test = outcome == "succeeded" and execution.task.purpose == "test"
     is_empty = is_test and execution.has_whole_output and endings.ran_no_tests(output)
     return Receipt(outcome=outcome, ran_no_tests=is_empty)
+
+
+def _can_write(workspace: Workspace, root: Path) -> bool:
+    """Not in a read-only session, nor in one that began in a subfolder."""
+    folders = (workspace.policy.writable_root, *workspace.added_roots)
+    return workspace.policy.mode != SANDBOX_MODE_READ_ONLY and any(
+        map(root.is_relative_to, folders)
+    )
 
 
 def _unavailable(execution: Execution, error: Exception) -> Receipt:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ally_protos.v1.host_pb2 import Workspace
 
-from ...common.confinement import existing_root
 from ..discovery.declaration import FILE
 from ..discovery.ecosystems import MANIFESTS
 from ..workspace.root import project_root
@@ -16,10 +15,6 @@ class Scope:
     session: str
     workspace: Workspace
     root: Path
-
-    @classmethod
-    def of(cls, session: str, workspace: Workspace) -> Scope:
-        return cls(session, workspace, root_around(existing_root(workspace)))
 
     @property
     def since_ns(self) -> int:

@@ -46,6 +46,11 @@ class Effects:
             return programs.REACHES_OUT
         return min(found, key=lambda it: (it == programs.REWRITES, it), default="")
 
+    def is_chore(self, name: str) -> bool:
+        """Whether it may only prepare a check or clear up after one, as `test-env` would."""
+        moves_files = "chore" in self.kinds and not self.kinds & {*CHECKS, "build"}
+        return names.is_destructive(name) or (moves_files and not names.is_known(name))
+
     def purpose(self, name: str) -> str:
         """A script called `test` that only runs linters is a lint."""
         named, kinds = names.purpose_of(name), self.kinds
@@ -74,14 +79,17 @@ class Catalogue:
         )
         return [self._tasks[key] for key in keys if key in self._tasks]
 
+    def plainly_called_by(self, folder: str, command: Command) -> list[Task]:
+        called = self.called_by(folder, command)
+        return called if _is_plain_call(command, called) else []
+
     def follow(self, folder: str, script: Iterable[Command]) -> Effects:
         effects, seen = Effects(), set[tuple[str, bool]]()
         pending = list(_placed(folder, script, certain=True))
         while pending:
             folder, command = pending.pop()
             called = self.called_by(folder, command)
-            # Arguments after a task's name could narrow it.
-            is_whole = bool(called) and called[-1].name.endswith(command.core.split()[-1])
+            is_whole = _is_plain_call(command, called)
             for task in called:
                 if (mark := (task.id, command.certain and is_whole)) not in seen:
                     seen.add(mark)
@@ -100,7 +108,9 @@ class Catalogue:
                 effects.programs.append(command)
             if (kind := kind_of(command.core)) != "idle":
                 effects.parts.add(key := _key(folder, command))
-                effects.proves.update([key] if command.certain and kind != "other" else ())
+                effects.proves.update(
+                    [key] if command.certain and kind not in ("other", "chore") else ()
+                )
         return effects
 
     def _script_file(self, folder: str, command: Command) -> str:
@@ -113,6 +123,12 @@ class Catalogue:
             return ""
         text = Manifests(self._manifests.snapshot).text(path) or ""  # It is no broken manifest.
         return path if path.endswith(".sh") or re.match(r"#!.*\b(?:ba)?sh\b", text) else ""
+
+
+def _is_plain_call(command: Command, called: list[Task]) -> bool:
+    """An argument or a variable could narrow what a task does."""
+    ends_with_name = bool(called) and called[-1].name.endswith(command.core.split()[-1])
+    return ends_with_name and "=" not in command.text.replace("+py=", "")
 
 
 def _placed(

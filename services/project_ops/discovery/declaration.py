@@ -54,7 +54,7 @@ def parse(text: str) -> dict[str, Check]:
     """Raises `Wrong`."""
     try:
         written = tomli.loads(text)
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         cause = "it is not UTF-8 text" if "\0" in text else error
         raise Wrong("This", f"is not valid TOML: {cause}.") from None
     for key in written.keys() - {"checks"}:

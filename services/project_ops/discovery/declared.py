@@ -10,19 +10,21 @@ from ..workspace.tree import Snapshot
 from .declaration import FILE, Check, Wrong, parse
 from .manifests import Manifests
 from .project import EVERYTHING, Project
-from .tasks import DECLARED, SHELL, Task, closure
+from .tasks import DECLARED, SHELL, Diagnostic, Task, closure
 
 
 class DeclaredProject(Project):
     @classmethod
-    def read(cls, snapshot: Snapshot, checkout: str = "") -> DeclaredProject | None:
+    def read(
+        cls, snapshot: Snapshot, checkout: str, declared_in: Snapshot
+    ) -> DeclaredProject | None:
         """None if it declares nothing. With a wrong file it has no task, as nothing is guessed."""
-        manifests, checks = Manifests(snapshot), {}
+        manifests, checks = Manifests(declared_in), {}
         try:
             checks = parse(manifests.text(FILE) or "")
         except Wrong as error:
             manifests.report(FILE, "invalid-declaration", str(error))
-        if (snapshot.root / FILE).is_symlink():  # An agent's edit of its target would go unseen.
+        if (declared_in.root / FILE).is_symlink():  # An agent's edit of its target would go unseen.
             manifests.report(FILE, "invalid-declaration", f"{FILE} is a link. Make it a file.")
         if not manifests.exists(FILE):
             for name in snapshot.folders[""].hashes:
@@ -32,19 +34,28 @@ class DeclaredProject(Project):
             if not (snapshot.root / check.folder).is_dir():
                 message = f"{FILE}: `checks.{name}.folder` does not exist. Give one from the root."
                 manifests.report(FILE, "invalid-declaration", message)
-        return cls(manifests, checks, checkout) if checks or manifests.diagnostics else None
+        problems = manifests.diagnostics
+        return cls(snapshot, problems, checks, checkout) if checks or problems else None
 
-    def __init__(self, manifests: Manifests, checks: dict[str, Check], checkout: str) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        problems: list[Diagnostic],
+        checks: dict[str, Check],
+        checkout: str,
+    ) -> None:
         self._checks = checks
         self._named = {name: _task(name, check, checkout) for name, check in checks.items()}
-        super().__init__(manifests.snapshot, self._named.values(), manifests.diagnostics)
+        super().__init__(snapshot, self._named.values(), problems)
         specs = {name: spec_of(_patterns(check.paths)) for name, check in checks.items()}
         self._matches = cache(lambda name, path: specs[name].match_file(path))
         self._digests: dict[str, str] = {}
         self.notes += (
-            f"{FILE}: no file matches `checks.{name}.paths`, so no change affects that check."
+            f"{FILE}: no file matches {pattern!r} in `checks.{name}.paths`. Is it misspelt?"
             for name, check in checks.items()
-            if check.paths and not any(self._matches(name, path) for path in self._paths)
+            for pattern in check.paths
+            if pattern[:1] != "!"
+            and not any(map(spec_of(_patterns([pattern])).match_file, self._paths))
         )
 
     def is_check(self, task: Task) -> bool:

@@ -13,11 +13,12 @@ from .catalogue import Catalogue, Effects
 from .ci.lines import ci_lines
 from .ecosystems import ECOSYSTEMS, python
 from .manifests import Manifests
-from .project import Project
+from .project import EVERYTHING, Project
 from .shell import Command
 from .tasks import CHECKS, Diagnostic, Task, closure
 
 MAX_TASKS = 50_000
+_UNUSUAL = "it has no usual check's name, and no CI runs it as one"
 _STANDARD = "the project is set up for this tool"
 
 
@@ -44,7 +45,7 @@ class DiscoveredProject(Project):
         self._in_ci = {
             task.id: line.job
             for line in reversed(self.ci)
-            for task in self.catalogue.called_by(line.folder, Command(line.script))
+            for task in self.catalogue.plainly_called_by(line.folder, Command(line.script))
             if not line.obstacle and line.is_for_pull_requests
         }
         self._effects: dict[str, Effects] = {}
@@ -67,7 +68,16 @@ class DiscoveredProject(Project):
 
     def problems(self, paths: Collection[str]) -> list[Diagnostic]:
         affected = self._affected_workspaces(paths) if self.diagnostics else {}
-        return [it for it in self.diagnostics if self._workspace_of(it.path) in affected]
+        touched = set(map(self._workspace_of, paths)) if self.diagnostics else set()
+
+        def matters(path: str) -> bool:
+            # Without its kind at the root, it may be a stray, such as docs/package.json.
+            is_alone = EVERYTHING not in paths and not self.snapshot.hash_of(
+                posixpath.basename(path)
+            )
+            return self._workspace_of(path) in (touched if is_alone else affected)
+
+        return [it for it in self.diagnostics if matters(it.path)]
 
     def source_digest(self, task: Task) -> str:
         reached = closure([task.workspace], self._inputs)
@@ -80,7 +90,14 @@ class DiscoveredProject(Project):
         return sorted({path for path in paths if self._workspace_of(path) in reached})
 
     def untested(self, paths: Collection[str], tests: Collection[Task]) -> list[str]:
-        reached = {"", *closure({task.workspace for task in tests}, self._inputs)}
+        reached = {""}
+        for source in {task.source for task in tests}:
+            inside = closure({it.workspace for it in tests if it.source == source}, self._inputs)
+            # pytest at the root says nothing of a package in JavaScript. A Makefile may.
+            is_general = source in ("make", "just")
+            reached.update(
+                it for it in inside if is_general or source in self._checked_by.get(it, {source})
+            )
         return sorted(path for path in paths if self._workspace_of(path) not in reached)
 
     def uses(self, task: Task) -> list[Task]:
@@ -125,8 +142,8 @@ class DiscoveredProject(Project):
             task.name.removeprefix("poe:").removeprefix("hatch:"),
             bool(task.purpose),
         )
-        if not (is_standard or task.id in self._in_ci or names.purpose_of(name) != "other"):
-            return replace(task, purpose="other", manual="it is no check")
+        if not (is_standard or task.id in self._in_ci or names.is_known(name)):
+            return replace(task, purpose=Effects().purpose(name), manual=_UNUSUAL)
         script = [Command(task.command)] if is_standard else task.commands
         effects = self._effects[task.id] = self.catalogue.follow(task.workspace, script)
         purpose = task.purpose or effects.purpose(name)
@@ -139,9 +156,9 @@ class DiscoveredProject(Project):
             why = _STANDARD
         elif names.is_known(name):
             why = "it has a check's name"
-        elif task.id in self._in_ci and purpose in CHECKS and not names.is_destructive(name):
+        elif task.id in self._in_ci and purpose in CHECKS and not effects.is_chore(name):
             why = f"the CI runs it ({self._in_ci[task.id]})"
-        unknown = "" if why else "it has no usual check's name, and no CI runs it as one"
+        unknown = "" if why else _UNUSUAL
         # Tests and builds of one folder tend to share ports, databases and output files.
         shared = [f"tests in {task.workspace}"] if purpose in ("test", "build") else []
         locks = frozenset([task.id, *(it.id for it in effects.called), *shared])
@@ -196,6 +213,14 @@ class DiscoveredProject(Project):
             if not task.fans_out and task.id not in needless:
                 tasks[task.source, task.workspace, task.purpose].append(task)
         return tasks
+
+    @cached_property
+    def _checked_by(self) -> dict[str, set[str]]:
+        """The sources of each workspace's checks, if it has any."""
+        sources = defaultdict(set)
+        for task in filter(self.is_check, self.tasks.values()):
+            sources[task.workspace].add(task.source)
+        return sources
 
     @cached_property
     def _inputs(self) -> dict[str, set[str]]:

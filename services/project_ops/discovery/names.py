@@ -16,7 +16,7 @@ _SIGNS = {
 _OUTWARD = {"deploy", "publish", "release", "upload", "push"}
 _DESTRUCTIVE = _OUTWARD | {
     *("drop", "reset", "seed", "migrate", "clean", "generate", "update", "fix", "write"),
-    *("staged", "watch", "install"),
+    *("staged", "watch", "install", "wipe", "setup", "teardown", "prepare", "init", "env"),
 }
 _KINDS = "lint|eslint|format|fmt|prettier|types?|typecheck"
 _KNOWN = re.compile(

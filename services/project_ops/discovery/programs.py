@@ -13,10 +13,10 @@ _KINDS = {
     "typecheck": r"mypy|(?:based)?pyright|pyrefly|ty check|stubtest|tsc.* --noEmit|vue-tsc|tsgo|tsd"
     r"|tstyche|svelte-check|flow check|cargo (?:\+\S+ )?check|deno check",
     "format": r"prettier|oxfmt|black|isort|ruff format|dprint|gofmt|gofumpt|rustfmt|biome format"
-    r"|(?:cargo|go|deno) (?:\+\S+ )?fmt",
+    r"|clang-format|(?:cargo|go|deno) (?:\+\S+ )?fmt",
     "lint": r"eslint|oxlint|xo|standard|biome|stylelint|jshint|markdownlint(?:-cli2?)?|knip|publint"
     r"|ruff|flake8|pylint|pycodestyle|codespell|bandit|pre-commit run|prek run|yamllint|shellcheck"
-    r"|rubocop|golangci-lint run|staticcheck|go vet|cargo (?:\+\S+ )?clippy|deno lint",
+    r"|cspell|typos|rubocop|golangci-lint run|staticcheck|go vet|cargo (?:\+\S+ )?clippy|deno lint",
     "test": r"pytest|py\.test|unittest|coverage run|python[\d.]* \S*(?:manage\.py test|tests?\.py)"
     r"|jest|vitest|mocha|ava|tap|tape|uvu|borp|jasmine|karma start|playwright test|cypress run"
     r"|(?:c8|nyc)(?! report| merge)|(?:node|tsx)(?: -\S+)* --test|gotestsum|ginkgo"
@@ -36,6 +36,7 @@ _INSTALLS = re.compile(
     r"|corepack|uv sync|apt(?:-get)?|(?:uv )?(?:pip3?|pipx|tool|poetry|pdm|go|cargo|bundle) install"
     r"|(?:pnpm )?playwright install|\S*/(?:\w+-)?install\S*)(?!\S)"
 )
+_CHORE = re.compile(r"(?:rm|rimraf|cp|mv|mkdir|ln|rsync|kill|psql|mysql|dropdb|createdb)(?!\S)")
 _ENDLESS = re.compile(r"(?<!\S)--(?:watch|watchAll|ui|inspect-brk)(?![^\s=])(?!=false)")
 _REWRITES = re.compile(
     r".*(?<!\S)--(?:fix|fix-only|write|update|update-snapshots?|updateSnapshot|apply)(?![^\s=])"
@@ -54,9 +55,11 @@ _REACHES_OUT = re.compile(
 
 @lru_cache(maxsize=2**14)
 def kind_of(core: str) -> str:
-    """A purpose, REPORT, "idle" for one that decides nothing, "install", or else "other"."""
+    """A purpose, REPORT, "idle" for one that decides nothing, "install", "chore" or "other"."""
     if _INSTALLS.match(core):
         return "install"
+    if _CHORE.match(core):
+        return "chore"
     if _IDLE.match(core):
         return "idle"
     tool = _LAUNCHER.sub("", core)

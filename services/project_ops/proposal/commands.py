@@ -1,6 +1,7 @@
 """Turns a command of a CI into one that suits a developer's working tree."""
 
 import re
+from collections.abc import Collection
 
 from ..discovery import names
 from ..discovery.ci.expressions import UNKNOWN
@@ -14,7 +15,7 @@ _CHECK_OPTIONS = {
 }
 
 
-def localised(text: str) -> str:
+def localised(text: str, variables: Collection[str]) -> str:
     core = Command(text).core
     if re.match(r"tox\b", core):
         # Here there is one interpreter, and no wheel or environment from an earlier step.
@@ -23,7 +24,7 @@ def localised(text: str) -> str:
         if option:
             chosen, _, rest = environments.partition(" ")
             return f"{head} -e {_INTERPRETER.sub('py', chosen.strip('"'))} {rest}".strip()
-        return text if _ENVIRONMENTS.match(core) else f"{text} -e py"
+        return text if _ENVIRONMENTS.match(core) or "TOXENV" in variables else f"{text} -e py"
     if core.startswith("ruff check") and "fix" not in core:
         return f"{text} --no-fix"  # Its settings may say otherwise.
     return text

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ...common.credentials import is_credential
-from ..discovery import names
 from ..discovery.catalogue import Effects
 from ..discovery.ci.expressions import UNKNOWN
 from ..discovery.ci.workflows import Step
@@ -25,8 +24,8 @@ _FOR_RELEASE = re.compile(
 """Builds whose output no later check reads."""
 _SHOWS_CHANGES = re.compile(r"git diff\b.* --(?:exit-code|quiet)")
 _HOUSEKEEPING = re.compile(
-    r"(?:sudo |tox\b.* --notest)|(?:rm|mkdir|cp|mv|tar|cat|ls|curl|source|git|gh|rustup|find|jq"
-    r"|(?:npm|pnpm|poetry) (?:config|link|env)|uv python|python[\d.]* -\w*c|venv)(?!\S)"
+    r"(?:tox\b.* --notest|git diff\b.* --(?:exit-code|quiet)|rm|mkdir|cp|mv|tar|cat|ls|curl|source"
+    r"|git config|gh|rustup|jq|(?:npm|pnpm|poetry) (?:config|link|env)|uv python|venv)(?!\S)"
 )
 
 
@@ -60,6 +59,9 @@ def _take_job(draft: Draft, project: DiscoveredProject, lines: list[Step]) -> No
         except _LeftOut as reason:
             draft.left_out.append(f"{shown} ({line.job}): {reason}")
             continue
+        if new.check.run == f"{line.script} -e py":
+            draft.left_out.append(f"{shown} ({line.job}): of its environments, only `py` is taken")
+        new.origin += ". It installs packages as it runs" * ("install" in effects.kinds)
         new.needs = tests[:] if reads_coverage else [] if new.check.copy else builds[:]
         taken = draft.add(new)
         if new.check.purpose == "test":
@@ -74,9 +76,11 @@ def _proposed(
     project: DiscoveredProject, line: Step, effects: Effects, *, is_compared: bool
 ) -> Proposed:
     """`is_compared` says that the CI fails if the command has changed any file."""
-    run = localised(line.script)
+    run = localised(line.script, given := dict(line.variables))
     core = Command(run).core
     name = name_in(core) if effects.called or kind_of(core) == "other" else ""
+    if core.startswith("tox") and "TOXENV" in given:
+        name = name_in(core := localised(f"tox -e {given['TOXENV']}", ()))
     env: dict[str, str | int] = {
         key: value
         for key, value in line.variables
@@ -87,7 +91,7 @@ def _proposed(
     check = Check(run, effects.purpose(name), line.folder, _patterns(line.paths), env=env)
     if line.obstacle:
         raise _LeftOut(line.obstacle)
-    if only_ci_knows(run + line.folder, dict(line.variables)):
+    if only_ci_knows(run + line.folder, given):
         raise _LeftOut("it needs a value that only the CI has")
     if line.has_artifacts and check.purpose == "build" and kind_of(core) == "build":
         raise _LeftOut("it only prepares a job that reads the results of others")
@@ -95,7 +99,7 @@ def _proposed(
         raise _LeftOut("its folder is not in the project")
     if effects.hazard == REWRITES:
         _keep_from_rewriting(check, effects, is_compared=is_compared)
-    elif effects.hazard or names.is_destructive(name):
+    elif effects.hazard or effects.is_chore(name):
         raise _LeftOut(effects.hazard or REWRITES)
     elif check.purpose == "other":
         raise _LeftOut("it is not known to be a check")

@@ -79,6 +79,17 @@ class Repository:
             ) from None
         return set(self._paths("diff-tree", "-r", "-z", "--name-only", "--relative", fork, "HEAD"))
 
+    def commit_before(self, instant_ms: int) -> str:
+        """What HEAD was then, as far as the dates of its commits tell. Empty if there was none."""
+        before = f"--before=@{instant_ms // 1000}"
+        with suppress(AllyError):
+            return self._ask("rev-list", "-1", "--first-parent", before, "HEAD").strip()
+        return ""
+
+    def blobs_in(self, commit: str) -> dict[str, bytes]:
+        entries = (it.partition("\t") for it in self._paths("ls-tree", "-r", "-z", commit))
+        return {path: bytes.fromhex(facts.split()[2]) for facts, _, path in entries}
+
     def last_commit_ns(self) -> int:
         """The end of the second in which HEAD was made."""
         with suppress(AllyError):

@@ -16,7 +16,6 @@ class Watch:
         self._next_scan: asyncio.Task[Snapshot] | None = None
         self._last_scan: asyncio.Task[Snapshot] | None = None
         self._last_began = 0
-        self._uncommitted: dict[str, asyncio.Task[set[str]]] = {}
 
     async def snapshot(self, after_ns: int = 0) -> Snapshot:
         """From a scan that begins after that instant, or else after this call.
@@ -33,19 +32,6 @@ class Watch:
     def repository(self) -> Repository | None:
         """Known once there has been a snapshot."""
         return self._tree.repository
-
-    async def uncommitted(self, session: str) -> set[str]:
-        """As the session first found them. What changes later shows in the snapshots."""
-        if session not in self._uncommitted:
-            self._uncommitted[session] = asyncio.create_task(self._ask_git())
-        try:
-            return await asyncio.shield(self._uncommitted[session])
-        except Refused:
-            self._uncommitted.pop(session, None)  # The user may mend the repository.
-            raise
-
-    async def _ask_git(self) -> set[str]:
-        return await asyncio.to_thread(self.repository.uncommitted) if self.repository else set()
 
     async def _scan(self) -> Snapshot:
         async with self._lock:

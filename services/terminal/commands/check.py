@@ -26,9 +26,11 @@ async def check(terminal: Terminal, options: CheckOptions) -> int:
     try:
         return await _check(terminal, options)
     except (Exception, asyncio.CancelledError) as cause:
-        if not terminal.as_json:
-            raise
         stopped = isinstance(cause, asyncio.CancelledError)
+        if not terminal.as_json:
+            if stopped:
+                terminal.view.note(STOPPED.message)
+            raise
         error = fields(STOPPED if stopped else as_ally_error(cause), "code", "message")
         terminal.view.say(json.dumps({"type": "verdict", "verdict": "failed", "error": error}))
         return terminal.interrupts.exit_code or 1

@@ -90,7 +90,7 @@ def closing(result: TurnResult, harness_name: str, seconds: float) -> str:
 def verification_notes(note: VerificationNote) -> list[str]:
     named = note.changed_tests[:5]
     more = f" and {rest} more" if (rest := note.changed_test_count - len(named)) else ""
-    tests = f"This turn changed or deleted existing tests: {', '.join(named)}{more}."
+    tests = f"Existing tests or checks were changed or deleted: {', '.join(named)}{more}."
     return [harmless(line) for line in (note.reason, tests if named else "") if line]
 
 

@@ -11,6 +11,7 @@ from ..shell import commands
 from .workflows import Step, steps
 
 _EXPORT = re.compile(r"""(?:export )?(\w+)=(["']?)([^\s$`"']*)\2""")
+_UNFOLLOWED = re.compile(r"\(\s*cd |\bpushd |<<")
 _OTHER_VERSION = re.compile(r"(?!.* (?:-g|--global)).* [\w@/.-]+(?:@|==)\W?\d")
 
 
@@ -32,6 +33,7 @@ def ci_lines(manifests: Manifests) -> Iterator[Step]:
                 # A test in a pipe or in one branch of an `if` can still be run alone.
                 is_test = kind == "test" or command.core.startswith(("tox", "nox"))
                 stands_alone = command.certain or (is_test and "||" not in step.script)
+                stands_alone &= not _UNFOLLOWED.search(step.script)
                 tangled = "" if stands_alone else "it is one part of a longer script"
                 yield step._replace(
                     script=re.sub(r"^(?:then|else) ", "", command.text),

@@ -25,7 +25,7 @@ ACTIONS = {
 
 DELEGATED = "its steps are not in this project"
 
-_ELSEWHERE = re.compile(r"windows|macos|-arm\b|self-hosted", re.IGNORECASE)
+_ELSEWHERE = re.compile(r"windows|macos|-arm\b", re.IGNORECASE)
 
 
 class Step(NamedTuple):
@@ -61,7 +61,7 @@ class _Step(_Written):
 
 
 class _Job(_Written):
-    runs_on: Any = ""
+    runs_on: str | list[str] | dict[str, str | list[str]] = ""
     environment: Any = None
     services: Any = None
     strategy: dict[str, Any] = {}
@@ -118,7 +118,7 @@ def _workflow_steps(name: str, workflows: dict[str, _Workflow], event: str) -> I
     for key, written in workflow.jobs.items():
         job, label = tolerantly(written, _Job), f"{name}, job {key}"
         context = _context(event, None, {})
-        if job.environment or not holds(job.condition, context):
+        if not holds(job.condition, context):
             continue
         if (local := job.uses.removeprefix(f"./{FOLDER}/")) in workflows and local != name:
             others = {file: it for file, it in workflows.items() if file != name}
@@ -137,6 +137,7 @@ def _job_steps(label: str, workflow: _Workflow, job: _Job, event: str) -> Iterat
         and render(job.continue_on_error, context) != "true"
     ]
     obstacle = "its job starts services" if job.services else ""
+    obstacle = "its job deploys" if job.environment else obstacle
     written = [tolerantly(it, _Step) for it in job.steps]
     has_artifacts = any(it.uses.startswith("actions/download-artifact") for it in written)
     for step in written:
@@ -153,7 +154,7 @@ def _job_steps(label: str, workflow: _Workflow, job: _Job, event: str) -> Iterat
                     yield found._replace(
                         script=script,
                         variables=known,
-                        obstacle=obstacle,
+                        obstacle=obstacle or found.obstacle,
                         has_artifacts=has_artifacts,
                     )
 
@@ -164,17 +165,18 @@ def _step(
     variables: dict[str, str] = {}
     context = _context(event, run, variables)
     for name, value in (workflow.env | job.env | step.env).items():
-        variables[name] = render(value, context)
+        variables[name] = render(value, context) if isinstance(value, str) else UNKNOWN
     defaults = workflow.defaults.get("run", {}) | job.defaults.get("run", {})
     shell = step.shell or defaults.get("shell", "bash")
     action = ACTIONS.get(step.uses.partition("@")[0], "")
     script = step.run or action.format(args=step.inputs.get("args", "check"))
     counts = holds(step.condition, context) and render(step.continue_on_error, context) != "true"
-    if not (script and counts and shell.startswith(("bash", "sh"))):
+    if not (script and counts):
         return None
     given = step.working_directory or step.inputs.get("working-directory")
     folder = render(given or defaults.get("working-directory", ""), context)
-    return Step(label, render(script, context), folder, tuple(variables.items()))
+    obstacle = "" if shell.startswith(("bash", "sh")) else f"it is for {shell}"
+    return Step(label, render(script, context), folder, tuple(variables.items()), obstacle=obstacle)
 
 
 def _context(event: str, run: Run, variables: dict[str, str]) -> Context:
@@ -190,6 +192,8 @@ def _context(event: str, run: Run, variables: dict[str, str]) -> Context:
         # A job for a label, a merge or one author is no check of every change.
         if re.match(r"github\.(?:actor|event\..*(?:label|merged|login))", name):
             return ""
+        if name == "github.ref" and event == "pull_request":
+            return "refs/pull/1/merge"
         return {"github.event_name": event, "runner.os": "Linux"}.get(name, UNKNOWN)
 
     return value

@@ -27,7 +27,9 @@ SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml")
 
 _CALL = re.compile(r"(?:(?:npm|pnpm|yarn)(?: run)?|bun run|node --run)(?: -s| --silent)? (\S+)")
 _CALL_MANY = re.compile(r"(?:run-[sp]|npm-run-all2?) (.+)")
-_PLACEHOLDER = re.compile(r"echo [^&;|]*\bno tests?\b[^&;|]*(?:(?:&&|;) exit \d)?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(
+    r"echo [^&;|]*\b(?:no tests?|todo)\b[^&;|]*(?:(?:&&|;) exit \d)?", re.IGNORECASE
+)
 _ALIAS = re.compile(r"(?:workspace|npm|file|link|portal):(@?[^@]+)")
 _FAN_OUT = re.compile(
     r"(?:npm (?:run )?(\S+) (?:--workspaces|-ws)|pnpm (?:-r|--recursive) (?:run )?(\S+)"

@@ -1,6 +1,6 @@
 """The other checkouts in which a session has worked, such as a worktree that its agent made."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,12 +8,16 @@ from ally_protos.v1.host_pb2 import SANDBOX_MODE_DANGER_FULL_ACCESS
 
 from ...common.errors import Refused
 from ...common.files import real
+from ...common.sandbox.git import GitFolders
 from ..workspace.repository import Repository
 from .scope import Scope, root_around
 
 
 def worked_in(
-    scope: Scope, repository: Repository | None, git: str | None, writable_roots: Iterable[str]
+    scope: Scope,
+    repository: Repository | None,
+    git_for: Callable[[Path], str | None],
+    writable_roots: Iterable[str],
 ) -> list[Path]:
     """Those that the session can write, and that have changed since it began. This blocks."""
     workspace = scope.workspace
@@ -24,13 +28,13 @@ def worked_in(
     candidates = [
         root
         for root in (repository.other_checkouts() if repository else ())
-        if any(map(root.is_relative_to, writable)) or (is_free and _is_new(root / ".git", scope))
+        if any(map(root.is_relative_to, writable)) or (is_free and is_new(root / ".git", scope))
     ]
-    candidates += (root_around(it) for it in added if (it / ".git").exists())
+    candidates += (root_around(it) for it in added if GitFolders.around(it))
     return [
         root
         for root in dict.fromkeys(candidates)
-        if not scope.root.is_relative_to(root) and _has_changed(root, scope, git)
+        if root != scope.root and _has_changed(root, scope, git_for(root))
     ]
 
 
@@ -38,12 +42,17 @@ def _has_changed(root: Path, scope: Scope, git: str | None) -> bool:
     if not (repository := Repository.around(root, git)):
         return False
     with suppress(Refused):
-        is_dirty = any(_is_new(root / path, scope) for path in repository.uncommitted())
+        dirty = (root / path for path in repository.uncommitted())
+        # One around the session's own project counts only for what lies outside that.
+        is_around = scope.root.is_relative_to(root)
+        is_dirty = any(
+            is_new(it, scope) and not (is_around and it.is_relative_to(scope.root)) for it in dirty
+        )
         return is_dirty or repository.last_commit_ns() > scope.since_ns
     return True
 
 
-def _is_new(path: Path, scope: Scope) -> bool:
+def is_new(path: Path, scope: Scope) -> bool:
     """A deletion shows in the nearest folder that is left."""
     left = next(it for it in (path, *path.parents) if it.exists(follow_symlinks=False))
     return left.lstat().st_ctime_ns >= scope.since_ns

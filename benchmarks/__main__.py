@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from ally.common.service import run_loop
 from ally.selftest.scripted_model import ScriptedModel
 from benchmarks import (
+    checkpoints,
     checks,
     commands,
     faults,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "faults": faults.measure,
     "planning": planning.measure,
     "checks": checks.measure,
+    "checkpoints": checkpoints.measure,
     "web": web.measure,
 }
 NAMED = BENCHMARKS | {"local-model": local_model.measure}

@@ -14,7 +14,11 @@ export function endOfTurn(events, turn) {
 export async function fork(ctx, { session, turn }) {
   await ctx.get('loader')?.await()
   if (!ctx.agents.get(session) && !(await ctx.sessionPersistence.stat(session))) {
-    throw new AllyError('NOT_FOUND', 'UNKNOWN_SESSION', `There is no session "${session}". \`ally sessions\` lists them.`)
+    throw new AllyError(
+      'NOT_FOUND',
+      'UNKNOWN_SESSION',
+      `There is no session "${session}". \`ally sessions\` lists them.`,
+    )
   }
   const { session: header, events } = await ctx.sessionQuery.readSession(session)
   const last = endOfTurn(events, turn)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ally.common.usage import all_input
 from ally.selftest.script import Reply, shell
 from ally_protos.v1 import turn_pb2
 from ally_protos.v1.checkpoints_pb2 import RestoreRequest, WhichSession
@@ -76,12 +77,15 @@ async def test_delegated_work_is_shown_and_credited(stack):
 
     script = Reply(calls=[delegate]), doing("echo hi > made"), Reply("Made."), Reply("Done.")
     turn = await session.say("Delegate", *script)
-    assert {it.subject for it in turn.of("activity") if it.delegate == "codex"} == {"echo hi > made"}
+    assert {it.subject for it in turn.of("activity") if it.delegate == "codex"} == {
+        "echo hi > made"
+    }
     assert [it.path for it in turn.result.changes.files] == ["made"]
 
 
 async def test_the_totals_have_every_call_of_the_session(stack):
     session, earlier = await stack.session("dsh"), len(stack.model.requests)
+    side = len(stack.model.side_requests)
     task = {"prompt": "Look", "description": "A task", "run_in_background": False}
     script = Reply(calls=[lambda _: ("subagent", task)]), Reply("Seen."), Reply("Done.")
     turn = await session.say("Ask a sub-agent", *script)
@@ -90,5 +94,6 @@ async def test_the_totals_have_every_call_of_the_session(stack):
     async with stack.services.lanes() as lanes:
         total = (await lanes.GetUsage(GetUsageRequest(session=session.id))).total
     assert total.turns == 2
-    assert total.usage.output == sum(it.usage["output"] for it in stack.model.requests[earlier:])
-    assert turn.result.usage.output >= sum(it.usage["output"] for it in turn.requests)
+    calls = [*stack.model.requests[earlier:], *stack.model.side_requests[side:]]
+    assert all_input(total.usage) == sum(sum(it.usage) for it in calls)
+    assert all_input(turn.result.usage) == sum(sum(it.usage) for it in turn.requests)

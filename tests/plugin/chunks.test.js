@@ -22,7 +22,7 @@ test('activity is reasoning, and the end of a tool takes the place of its start'
     text(0, 'No.'),
   ])
   assert.deepEqual(blocks, [
-    { type: 'reasoning', text: 'Codex · m1\n\n✗ Bash `make` exit 2' },
+    { type: 'reasoning', text: 'Codex · m1\n\n✗ Bash make (failed with 2)' },
     { type: 'text', text: 'No.' },
   ])
 })

@@ -30,7 +30,9 @@ def project(tmp_path):
 
 NAMES = ["a", "b", "a b", "-x", "é", 'q"\n\t\\', os.fsdecode(b"\xff"), "nested"]
 PATHS = st.lists(st.sampled_from(NAMES), min_size=1, max_size=3).map("/".join)
-CONTENTS = st.sampled_from([b"", b"no end", b"\0\1", b"\xe9\r\n", LINES.encode(), LINES.encode() + b"9"])
+CONTENTS = st.sampled_from(
+    [b"", b"no end", b"\0\1", b"\xe9\r\n", LINES.encode(), LINES.encode() + b"9"]
+)
 ACTS = st.one_of(
     st.tuples(st.just("write"), PATHS, CONTENTS, st.sampled_from([0o644, 0o755, 0o600])),
     st.tuples(st.just("link"), PATHS, st.sampled_from(["a", "..", "../outside", "missing"])),
@@ -146,7 +148,13 @@ async def test_later_edits_are_kept_and_a_conflict_changes_nothing(project):
 
 async def test_a_changed_gitignore_wipes_nothing_and_what_is_lost_is_said(project, monkeypatch):
     monkeypatch.setattr(versions, "MAX_BYTES", 100)
-    files = {".gitignore": "data\n.env", "data/rows": "", ".env": "", "code": "old", "big": "x" * 101}
+    files = {
+        ".gitignore": "data\n.env",
+        "data/rows": "",
+        ".env": "",
+        "code": "old",
+        "big": "x" * 101,
+    }
     root = commit(put(project.root, files))
     async with project.turn():
         put(root, {".gitignore": "code\n.env", ".env": "new", "big": "y" * 101})
@@ -214,7 +222,9 @@ async def test_an_undo_that_is_killed_is_taken_back_at_the_next_start(project, w
     async with project.turn():
         shutil.rmtree(put(root, {"a": "new", "b": "new", "made/d": "new"}) / "gone")
     after = files_in(root)
-    child = multiprocessing.get_context("fork").Process(target=undo_and_die, args=(project.store, writes))
+    child = multiprocessing.get_context("fork").Process(
+        target=undo_and_die, args=(project.store, writes)
+    )
     child.start()
     child.join()
     assert (child.exitcode, files_in(root) in (before, after)) == (9, False)

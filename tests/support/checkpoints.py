@@ -27,7 +27,10 @@ class Project:
     async def turn(self, folder=""):
         """What is done to the files inside is the turn's work. `output` is set afterwards."""
         self.turns += 1
-        workspace, lineage = Workspace(root=str(self.root / folder)), pb.Lineage(session=self.session)
+        workspace, lineage = (
+            Workspace(root=str(self.root / folder)),
+            pb.Lineage(session=self.session),
+        )
         begin = pb.BeginCheckpoint(lineage=lineage, turn=self.turns, workspace=workspace)
 
         async def inputs():

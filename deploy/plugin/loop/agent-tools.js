@@ -73,7 +73,8 @@ async function delegate(harness, input, { agent, signal }) {
     argumentsJson: toJson(input),
   }
   const credited = ({ kind, activity, notice }) => {
-    if (activity) return { kind, activity: { ...activity, id: `${delegation.number}-${activity.id}`, delegate: harness } }
+    if (activity)
+      return { kind, activity: { ...activity, id: `${delegation.number}-${activity.id}`, delegate: harness } }
     return notice ? { notice } : []
   }
   const call = await RouterCall.open(rpc, 'Delegate')

@@ -37,7 +37,9 @@ export class OwnTurn {
   /** Resolves once the files are saved for undo, or cannot be. */
   toolsAllowed() {
     const ask = () => this.#call?.exchange({ toolsWanted: {} }, 'toolsAllowed', this.#tell, CHECKPOINT_MS)
-    return (this.#allowed ??= this.open().then(ask).catch(() => {}))
+    return (this.#allowed ??= this.open()
+      .then(ask)
+      .catch(() => {}))
   }
 
   observe(events) {

@@ -323,9 +323,15 @@ window.__ModuleLoader__.load({
         'li',
         null,
         load
-          ? h('button', { type: 'button', className: 'ally-line', 'aria-expanded': open, onClick: toggle }, ...children, chevron)
+          ? h(
+              'button',
+              { type: 'button', className: 'ally-line', 'aria-expanded': open, onClick: toggle },
+              ...children,
+              chevron,
+            )
           : h('div', { className: 'ally-line' }, ...children),
-        open && h('div', { className: isDiff ? 'ally-request' : 'ally-request ally-output' }, h(Lines, { text, isDiff })),
+        open &&
+          h('div', { className: isDiff ? 'ally-request' : 'ally-request ally-output' }, h(Lines, { text, isDiff })),
       )
     }
 
@@ -340,7 +346,11 @@ window.__ModuleLoader__.load({
         h('header', null, ...heading),
         h('ul', null, shown),
         hidden > 0 &&
-          h('button', { type: 'button', className: 'ally-line ally-faint', onClick: () => setAll(true) }, t('showMore', { count: hidden + unlisted })),
+          h(
+            'button',
+            { type: 'button', className: 'ally-line ally-faint', onClick: () => setAll(true) },
+            t('showMore', { count: hidden + unlisted }),
+          ),
         !hidden && unlisted > 0 && h('p', { className: 'ally-faint' }, t('unlisted', { count: unlisted })),
         footer,
       )
@@ -348,7 +358,13 @@ window.__ModuleLoader__.load({
 
     const Counts = ({ added, removed }) =>
       added + removed > 0 &&
-      h('span', { className: 'ally-counts' }, h('span', { className: 'ally-good' }, `+${added}`), ' ', h('span', { className: 'ally-bad' }, `-${removed}`))
+      h(
+        'span',
+        { className: 'ally-counts' },
+        h('span', { className: 'ally-good' }, `+${added}`),
+        ' ',
+        h('span', { className: 'ally-bad' }, `-${removed}`),
+      )
 
     function ChangedFiles({ session, turn, files: { changes, undone, nextUndo, nextRedo }, t }) {
       const [outcome, setOutcome] = useState({})
@@ -366,17 +382,27 @@ window.__ModuleLoader__.load({
         return start < 0 ? t('noLines') : text.slice(start).replaceAll('\r\n', '\n')
       }
       const rows = files.map(({ path, oldPath, kind, ...counted }) =>
-        h(Row, { key: path, isDiff: true, load: () => hunks(path), children: [
-          h('abbr', { className: 'ally-faint', title: t(kind) }, LETTERS[kind]),
-          h('code', null, visible(oldPath ? `${oldPath} → ${path}` : path)),
-          h(Counts, counted),
-        ] }),
+        h(Row, {
+          key: path,
+          isDiff: true,
+          load: () => hunks(path),
+          children: [
+            h('abbr', { className: 'ally-faint', title: t(kind) }, LETTERS[kind]),
+            h('code', null, visible(oldPath ? `${oldPath} → ${path}` : path)),
+            h(Counts, counted),
+          ],
+        }),
       )
       const heading = [
         h('strong', null, t(total === 1 ? 'oneChanged' : 'changed', { count: count(total) })),
         h(Counts, { added, removed }),
         undone.includes(turn) && h('span', { className: 'ally-warning' }, t('undone')),
-        action && h('button', { type: 'button', className: 'ally-action', disabled: outcome.busy, onClick: restore }, t(action)),
+        action &&
+          h(
+            'button',
+            { type: 'button', className: 'ally-action', disabled: outcome.busy, onClick: restore },
+            t(action),
+          ),
       ]
       const said = outcome.error ?? outcome.caveats?.map((caveat) => t('notRestored', { caveat })).join('\n')
       const footer = said && h('p', { role: 'alert', className: outcome.error ? 'ally-bad' : 'ally-faint' }, said)
@@ -392,12 +418,20 @@ window.__ModuleLoader__.load({
       const rows = tools.map((done) => {
         const { key, kind, tool, subject, outcome, delegate, hasOutput } = done
         const tone = outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint'
-        return h(Row, { key, load: hasOutput && (() => output(key)), children: [
-          h('span', { className: tone, 'aria-hidden': true }, MARKS[outcome]),
-          delegate && h('span', { className: 'ally-faint' }, harnessName(state, delegate)),
-          h('code', { title: subject }, visible((kind === 'KIND_COMMAND' ? subject : `${tool} ${subject}`).replace(/\s*\n\s*/g, ' ⏎ '))),
-          outcome !== 'OUTCOME_SUCCEEDED' && h('span', { className: tone }, ending(done, t)),
-        ] })
+        return h(Row, {
+          key,
+          load: hasOutput && (() => output(key)),
+          children: [
+            h('span', { className: tone, 'aria-hidden': true }, MARKS[outcome]),
+            delegate && h('span', { className: 'ally-faint' }, harnessName(state, delegate)),
+            h(
+              'code',
+              { title: subject },
+              visible((kind === 'KIND_COMMAND' ? subject : `${tool} ${subject}`).replace(/\s*\n\s*/g, ' ⏎ ')),
+            ),
+            outcome !== 'OUTCOME_SUCCEEDED' && h('span', { className: tone }, ending(done, t)),
+          ],
+        })
       })
       const heading = [h('strong', null, t(tools.length === 1 ? 'oneTool' : 'tools', { count: tools.length }))]
       return h(Card, { heading, rows, urgent: (index) => tools[index].outcome !== 'OUTCOME_SUCCEEDED', t })
@@ -464,7 +498,13 @@ window.__ModuleLoader__.load({
       const code = (text) => h('code', null, text)
       const attempt = (tried) => {
         const tone = tried.outcome === 'OUTCOME_FAILED' ? 'ally-bad' : 'ally-faint'
-        return h(Fragment, null, code(tried.subject || tried.tool), ' ', h('span', { className: tone }, `· ${ending(tried, t)}`))
+        return h(
+          Fragment,
+          null,
+          code(tried.subject || tried.tool),
+          ' ',
+          h('span', { className: tone }, `· ${ending(tried, t)}`),
+        )
       }
       return h(
         'dl',
@@ -502,7 +542,11 @@ window.__ModuleLoader__.load({
             'span',
             null,
             t('totals'),
-            h('span', { className: 'ally-wide' }, t('totalsFigures', { tokens: brief(total.tokens), rate: percent(total.cacheHitRate) })),
+            h(
+              'span',
+              { className: 'ally-wide' },
+              t('totalsFigures', { tokens: brief(total.tokens), rate: percent(total.cacheHitRate) }),
+            ),
           ),
           title: t('totalsTitle'),
           side: 'top',
@@ -678,7 +722,10 @@ window.__ModuleLoader__.load({
       modified: ['Modified', '修改'],
       deleted: ['Deleted', '删除'],
       renamed: ['Renamed', '重命名'],
-      noLines: ['No lines to show: it is binary, empty or too large, or only its name or mode changed.', '没有可显示的行：文件为二进制、为空或过大，或仅名称或权限有变。'],
+      noLines: [
+        'No lines to show: it is binary, empty or too large, or only its name or mode changed.',
+        '没有可显示的行：文件为二进制、为空或过大，或仅名称或权限有变。',
+      ],
       showMore: ['Show {count} more', '显示其余 {count} 项'],
       unlisted: ['and {count} more', '另有 {count} 项'],
       undo: ['Undo', '撤销'],
@@ -695,7 +742,10 @@ window.__ModuleLoader__.load({
       VERIFICATION_FAILED: ['failed', '未通过'],
       VERIFICATION_STALE: ['stale', '已过期'],
       testsChanged: ['tests changed', '测试已改动'],
-      testsChangedNote: ['Existing tests or checks were changed or deleted: {files}', '已有测试或检查被修改或删除：{files}'],
+      testsChangedNote: [
+        'Existing tests or checks were changed or deleted: {files}',
+        '已有测试或检查被修改或删除：{files}',
+      ],
       checksNote: [
         "The project's checks when this turn ended, by their receipts",
         '本轮结束时项目检查的状态，以回执为准',
@@ -819,7 +869,8 @@ window.__ModuleLoader__.load({
         for (const unsubscribe of subscriptions) unsubscribe()
         const isNewLaunch = launch && localStorage.getItem(NAME) !== launch.id
         if (launch) localStorage.setItem(NAME, launch.id)
-        if (shown && launched === launch?.workspace && ctx.sessions.list.getSnapshot().byId[shown]) ctx.uiWorkspace.openSession(shown)
+        if (shown && launched === launch?.workspace && ctx.sessions.list.getSnapshot().byId[shown])
+          ctx.uiWorkspace.openSession(shown)
         else if (isNewLaunch) ctx.uiWorkspace.startSession(launch.workspace)
       }
       const subscriptions = lists.map((list) => list.subscribe(check))
@@ -838,7 +889,8 @@ window.__ModuleLoader__.load({
 
     // When its server is restarted, DSH swaps its own plugins under the page, which then goes blank.
     window.addEventListener('error', ({ error }) => {
-      if (/rendered without an installed adapter/.test(error?.message) && performance.now() > RETRY_MS * 3) location.reload()
+      if (/rendered without an installed adapter/.test(error?.message) && performance.now() > RETRY_MS * 3)
+        location.reload()
     })
 
     function apply(ctx) {

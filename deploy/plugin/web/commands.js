@@ -8,7 +8,8 @@ function toTurn(text) {
   return Number(text)
 }
 
-const summary = ({ count, added, removed }) => `${count} ${count === 1 ? 'file' : 'files'} changed +${added} -${removed}`
+const summary = ({ count, added, removed }) =>
+  `${count} ${count === 1 ? 'file' : 'files'} changed +${added} -${removed}`
 
 const fileLines = ({ files, count }) => [
   ...files.slice(0, MAX_FILES).map(({ kind, path, added, removed }) => `${kind} ${path} +${added} -${removed}`),
@@ -16,7 +17,10 @@ const fileLines = ({ files, count }) => [
 ]
 
 function restoredText({ undone, redone, changes, caveats }) {
-  const done = [undone.length && `Undid turn ${undone.join(', ')}.`, redone.length && `Brought back turn ${redone.join(', ')}.`]
+  const done = [
+    undone.length && `Undid turn ${undone.join(', ')}.`,
+    redone.length && `Brought back turn ${redone.join(', ')}.`,
+  ]
   const heading = [...done.filter(Boolean), summary(changes)].join(' ')
   return [heading, ...fileLines(changes), ...caveats.map((caveat) => `Not restored. ${caveat}`)].join('\n')
 }

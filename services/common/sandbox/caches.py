@@ -31,6 +31,11 @@ CACHES = {
     "GOCACHE": "go-build",
 }
 HATCH_SETTINGS = "hatch.toml"
+THROUGH_TOX = [
+    f"{table}.pass_env+=XDG_CACHE_HOME"
+    for table in ("testenv", "env_run_base", "tool.tox.env_run_base")
+]
+"""tox would keep it from what it runs. Each kind of settings file names the table otherwise."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,9 @@ class ProjectCache:
         moved = {name: str(self.writable / folder) for name, folder in CACHES.items()}
         if with_stand_ins and self.stand_ins:
             del moved["PNPM_HOME"]
+        moved["TOX_OVERRIDE"] = ";".join(
+            filter(None, [self.user.get("TOX_OVERRIDE"), *THROUGH_TOX])
+        )
         users = Path(known.user_folders(self.user)["XDG_CONFIG_HOME"], "hatch/config.toml")
         if not ("HATCH_CONFIG" in self.user or users.exists()):  # It fails if it cannot make one.
             moved["HATCH_CONFIG"] = str(self.writable / HATCH_SETTINGS)

@@ -7,6 +7,7 @@ those are never touched and always win. The one edit is our name in the profile'
 import asyncio
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -86,6 +87,10 @@ async def remove(terminal: Terminal, named: str) -> None:
         if patch.is_file() and b"harness-ally" in patch.read_bytes():
             view.note(f"Your {patch} still names harness-ally. Take that out by hand.")
     view.say(harmless(f"Ally is removed from {home.root}. Restart `dsh web` if it is running."))
+    view.note(
+        "DSH alone cannot go on with a conversation of the preset Harness Ally. "
+        f"`DSH_HOME={shlex.quote(str(home.root))} ally web` can."
+    )
 
 
 def _supported_dsh() -> str:

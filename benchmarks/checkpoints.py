@@ -1,4 +1,4 @@
-"""Checkpoints, diff and undo in a generated monorepo, through the real stub, beside `git status`."""
+"""Checkpoints, diff and undo in a generated monorepo, through the real stub, beside git."""
 
 import asyncio
 import time
@@ -37,8 +37,7 @@ async def take_turn(checkpoints, workspace, number, edited):
     for file in edited:
         file.write_text(f"{file.read_text()}\nTurn {number}")
     after = await seconds_for(ask(record_after_ns=time.time_ns()))
-    await call.done_writing()
-    await call.read()
+    await ask(end=True)
     return before, after
 
 

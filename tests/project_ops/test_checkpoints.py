@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import time
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -99,7 +100,7 @@ def test_any_turns_can_be_shown_undone_redone_and_rewound(tmp_path_factory, star
                 git(copy, "apply", "../patch")
                 assert as_git_sees(files_in(copy)) == as_git_sees(states[-1])
         project.restart()
-        steps = [it for it in zip(states, states[1:], strict=False) if it[0] != it[1]]
+        steps = [it for it in pairwise(states) if it[0] != it[1]]
         for before, _ in reversed(steps):
             await project.restore("undo")
             assert files_in(root) == before
@@ -166,6 +167,48 @@ async def test_a_changed_gitignore_wipes_nothing_and_what_is_lost_is_said(projec
         "big": "y" * 101,
     }
     assert all(word in said for word in ("big", ".env", "Commits"))
+
+
+async def test_what_was_moved_out_of_an_ignored_file_is_not_deleted(project):
+    root = put(
+        project.root, {".gitignore": "/app/local.db", "app/local.db": "rows", "app/code": "a"}
+    )
+    await asyncio.sleep(0.03)
+    async with project.turn():
+        (put(root, {"new": "b"}) / "app").rename(root / "src")
+    assert "src/local.db" in " ".join((await project.restore("undo")).caveats)
+    assert sorted(files_in(root)) == [".gitignore", "app/code", "src/local.db"]
+
+
+async def test_a_turn_that_was_not_seen_is_named_before_undo_passes_over_it(project):
+    async with project.turn():
+        put(project.root, {"a": ""})
+    project.turns += 1
+    async with project.turn():
+        pass
+    with pytest.raises(AllyError, match="Turn 2 cannot be undone"):
+        await project.restore("undo")
+    assert (await project.restore("undo")).undone == [1]
+
+
+async def test_a_file_that_is_saved_during_an_undo_is_kept(project, monkeypatch):
+    root = put(project.root, {"a": "old", "b": "old"})
+    async with project.turn():
+        put(root, {"a": "new", "b": "new"})
+    write = disk.Disk.write
+    monkeypatch.setattr(disk.Disk, "write", lambda *it: (write(*it), put(root, {"b": "mine"})))
+    with pytest.raises(AllyError, match="b was saved meanwhile"):
+        await project.restore("undo")
+    assert [(root / name).read_text() for name in "ab"] == ["new", "mine"]
+
+
+async def test_a_rewind_passes_over_a_turn_that_is_undone(project):
+    for text in ("1", "2"):
+        async with project.turn():
+            put(project.root, {"a": text})
+    await project.restore("undo")
+    put(project.root, {"a": "mine"})
+    assert (await project.restore("rewind", turn=1, fork="session-2")).changes.count == 0
 
 
 async def test_a_link_that_was_planted_later_is_not_followed(project):
@@ -240,11 +283,11 @@ async def test_the_oldest_turns_go_first_and_the_rest_can_still_be_undone(projec
         states.append(files_in(project.root))
         async with project.turn():
             put(project.root, {"data": os.urandom(100_000)})
-    prune(project.store, 350_000, oldest=0)
+    prune(project.store, 700_000, oldest=0)
     for before in states[:1:-1]:
         await project.restore("undo")
         assert files_in(project.root) == before
-    with pytest.raises(AllyError, match="up to turn 2 are no longer kept"):
+    with pytest.raises(AllyError, match="up to turn 2 are not kept"):
         await project.restore("undo")
 
     prune(project.store, 2**30, oldest=time.time() + 1)

@@ -36,6 +36,7 @@ class Project:
         async def inputs():
             yield pb.CheckpointInput(begin=begin)
             yield pb.CheckpointInput(record_after_ns=0)
+            yield pb.CheckpointInput(end=True)
 
         outputs = self.service.Follow(inputs(), None)
         assert not (await anext(outputs)).problem

@@ -372,7 +372,7 @@ window.__ModuleLoader__.load({
       const action = turn === nextUndo ? 'undo' : turn === nextRedo && 'redo'
       const restore = async () => {
         setOutcome({ busy: true })
-        const done = await session.ask(action).catch(({ message }) => ({ error: message }))
+        const done = await session.ask(action, { turn }).catch(({ message }) => ({ error: message }))
         await session.refresh()
         setOutcome(done)
       }

@@ -28,8 +28,8 @@ export function registerRoutes(ctx, controls) {
   onSession('end-background', (session, { pid }) => controls.endBackground(session, pid))
   ofSession('output', (session, { turn, key }) => ({ text: controls.outputOf(session, turn, key) }))
   ofSession('diff', async (session, { turn, path }) => ({ text: (await controls.diff(session, turn, path)).patch }))
-  ofSession('undo', (session) => controls.restore(session, 'UNDO'))
-  ofSession('redo', (session) => controls.restore(session, 'REDO'))
+  ofSession('undo', (session, { turn }) => controls.restore(session, 'UNDO', { turn }))
+  ofSession('redo', (session, { turn }) => controls.restore(session, 'REDO', { turn }))
   route('install', ({ harness }) => streamed((send) => controls.install(harness, (progress) => send({ progress }))))
 }
 

@@ -58,7 +58,12 @@ class Comparison:
         )
 
     def patch(self, only: str = "") -> bytes:
-        return b"".join(patch.data for path, patch in self._patches() if only in ("", path))
+        wanted = (patch for path, patch in self._patches() if only in ("", path))
+        # A file that becomes a link is deleted and added, and git needs them in that order.
+        ordered = sorted(
+            wanted, key=lambda it: (it.delta.new_file.raw_path, it.delta.status_char() != "D")
+        )
+        return b"".join(patch.data for patch in ordered)
 
     def _patches(self) -> Iterator[tuple[str, pygit2.Patch]]:
         return ((self._shown(it.delta.new_file.raw_path), it) for it in self._diff if it)

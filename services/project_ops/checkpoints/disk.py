@@ -11,7 +11,7 @@ from ..workspace import versions
 from ..workspace.versions import ABSENT
 from .objects import Objects
 
-DRAFT = ".ally-restoring"
+DRAFT = ".~ally-restoring~"
 """A file is written under this name, and then renamed."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -40,16 +40,20 @@ class Disk:
 
     def status(self, path: str) -> os.stat_result | None:
         folder, name = posixpath.split(path)
-        with suppress(*UNREACHABLE), self.folder(folder) as descriptor:
+        with suppress(PermissionError, *UNREACHABLE), self.folder(folder) as descriptor:
             return os.lstat(name, dir_fd=descriptor)
         return None
 
     def save(self, path: str) -> bytes:
         """Its present version, whose content is then in the store. A folder counts as absent."""
         folder, name = posixpath.split(path)
-        with suppress(*UNREACHABLE), self.folder(folder) as descriptor:
-            return self.save_in(descriptor, name)
-        return ABSENT
+        try:
+            with self.folder(folder) as descriptor:
+                return self.save_in(descriptor, name)
+        except UNREACHABLE:
+            return ABSENT
+        except PermissionError:
+            return versions.compose(0, b"unreadable")
 
     def save_in(self, folder: int, name: str) -> bytes:
         status = os.lstat(name, dir_fd=folder)
@@ -74,7 +78,7 @@ class Disk:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 with os.fdopen(os.open(DRAFT, flags, 0o600, dir_fd=at), "wb") as file:
                     file.write(content)
-                    os.fchmod(file.fileno(), mode & 0o777)
+                    os.fchmod(file.fileno(), stat.S_IMODE(mode))
             os.rename(DRAFT, name, src_dir_fd=at, dst_dir_fd=at)
 
     def delete(self, path: str) -> None:

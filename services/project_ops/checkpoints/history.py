@@ -1,6 +1,7 @@
 """A session's operations on files: where they are kept, and what each restore would reverse."""
 
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -71,10 +72,29 @@ def inherited(checkpoints: Path, lineage: Lineage) -> FileHistory:
     if not history.session and lineage.parent:
         history = SessionFolder.of(checkpoints, lineage.parent).load()
         del history.operations[count_until(history, lineage.parent_turn) :]
-        history.last_turn = lineage.parent_turn
+        history.last_turn, history.is_open = lineage.parent_turn, False
         history.horizon = min(history.horizon, lineage.parent_turn)
     history.session = lineage.session
     return history
+
+
+def add_problem(history: FileHistory, turn: int, problem: str) -> None:
+    """What was recorded of that turn before stays."""
+    if not history.operations or history.operations[-1].turn != turn:
+        history.operations.add(turn=turn, at_ms=time.time_ns() // 10**6)
+    history.operations[-1].problem = problem
+
+
+def close_if_cut_short(history: FileHistory) -> None:
+    """The caller holds the session's lock, so no turn of it is running."""
+    if history.is_open:
+        add_problem(history, history.last_turn, "Ally was cut off before it had seen its end.")
+        history.is_open = False
+
+
+def caveats_of(operation: FileOperation) -> list[str]:
+    missing = f"Changes of turn {operation.turn} may be missing. {operation.problem}"
+    return [*operation.caveats, *([missing] if operation.problem else [])]
 
 
 def count_until(history: FileHistory, turn: int) -> int:
@@ -93,7 +113,7 @@ def live_turns(history: FileHistory) -> Iterator[FileOperation]:
     """Those that may have changed a file, and are not undone. The newest comes first."""
     undone = undone_in(list(history.operations))
     turns = (it for it in reversed(history.operations) if it.turn and it.turn not in undone)
-    return (it for it in turns if it.edits or it.problem)
+    return (it for it in turns if it.edits or (it.problem and not it.passed))
 
 
 def next_to_redo(history: FileHistory) -> FileOperation | None:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -76,15 +77,12 @@ class Objects:
             pygit2.Patch.create_from(self.read(base), self.read(blob), context_lines=0).hunks
             for blob in (ours, theirs)
         )
-        spans = [(it.old_start - 1, it.old_start + it.old_lines) for it in other]
-        clashing = (
-            max(it.new_start, 1)
-            for it in own
-            if any(
-                it.old_start <= end and start <= it.old_start + it.old_lines for start, end in spans
-            )
-        )
-        return next(clashing, 0)
+        ends = [it.old_start + it.old_lines for it in other]
+        for hunk in own:
+            index = bisect_left(ends, hunk.old_start)
+            if index < len(other) and other[index].old_start - 1 <= hunk.old_start + hunk.old_lines:
+                return max(hunk.new_start, 1)
+        return 0
 
     def _tree(self, files: Mapping[bytes, bytes]) -> pygit2.Tree:
         """Written by hand, as pygit2 takes only the names that are UTF-8 and safe on Windows."""

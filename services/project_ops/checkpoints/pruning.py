@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
@@ -18,6 +19,14 @@ from .recording import BASELINE
 ID_BYTES = 20
 
 
+@dataclass
+class Room:
+    """In bytes. The present files only spare a checkpoint some work, so they count apart."""
+
+    for_turns: int
+    for_present_files: int
+
+
 def prune(checkpoints: Path, max_bytes: int, oldest: float) -> None:
     """Keeps what fits, the most recently used project first. A store that is in use is left."""
     sessions: dict[Path, list[SessionFolder]] = defaultdict(list)
@@ -25,54 +34,54 @@ def prune(checkpoints: Path, max_bytes: int, oldest: float) -> None:
         sessions[store_of(checkpoints, session.load().root)].append(session)
     for store in (it for it in checkpoints.glob("stores/*") if it.is_dir()):
         sessions.setdefault(store, [])
-    room = max_bytes
-    for store in sessions:
-        try:
-            with locked(lock_of(store)):
-                # Listed again, as one may have begun before we had the lock.
-                every = SessionFolder.newest_first(checkpoints)
-                known = {it.path for others in sessions.values() for it in others}
-                if any(it.path not in known for it in every):
-                    return
-                room -= _prune_store(store, sessions[store], room, oldest)
-        except BlockingIOError:
-            room -= sum(_sizes(store).values())
+    room, known = (
+        Room(max_bytes // 2, max_bytes // 2),
+        {it.path for some in sessions.values() for it in some},
+    )
+    for store, own in sessions.items():
+        with suppress(BlockingIOError), locked(lock_of(store)):
+            # A session may have begun and ended before we had the lock.
+            new = (
+                it.parent for it in checkpoints.glob("sessions/*/history") if it.parent not in known
+            )
+            own[:0] = [
+                it
+                for it in map(SessionFolder, new)
+                if store_of(checkpoints, it.load().root) == store
+            ]
+            if not any(it.pending.exists() for it in own):
+                _prune_store(store, own, room, oldest)
 
 
-def _prune_store(store: Path, sessions: list[SessionFolder], room: int, oldest: float) -> int:
-    """Returns the bytes that it takes afterwards."""
-    if any(it.pending.exists() for it in sessions):
-        return sum(_sizes(store).values())
+def _prune_store(store: Path, sessions: list[SessionFolder], room: Room, oldest: float) -> None:
     lock_of(store).touch()  # First, so that no process trusts what it saved before.
     for session in [it for it in sessions if it.history.stat().st_mtime < oldest]:
         sessions.remove(session)
         delete_tree(session.path)
-    sizes, objects, kept, used = _sizes(store), Objects(store), set[bytes](), 0
-
-    def fits(blobs: set[bytes]) -> bool:
-        nonlocal used
-        if has_room := used + (more := sum(sizes.get(it, 0) for it in blobs - kept)) <= room:
-            kept.update(blobs)
-            used += more
-        return has_room
-
+    sizes, objects, kept = _sizes(store), Objects(store), set[bytes]()
     for session in sessions:
         history, status = session.load(), session.history.stat()
         for index, operation in reversed(list(enumerate(history.operations))):
-            files = objects.edits(operation.edits).files
+            is_there = not operation.edits or operation.edits in sizes
+            files = objects.edits(operation.edits).files if is_there else ()
             blobs = {operation.edits, *(blob_of(v) for it in files for v in (it.before, it.after))}
-            if operation.at_ms < oldest * 1000 or not fits(blobs):
+            size = sum(sizes.get(it, 0) for it in blobs - kept)
+            if not is_there or operation.at_ms < oldest * 1000 or size > room.for_turns:
                 session.save(_without_first(history, index + 1))
                 os.utime(session.history, ns=(status.st_atime_ns, status.st_mtime_ns))
                 break
-    if sessions:
-        with suppress(FileNotFoundError):  # They only spare the next checkpoint some work.
-            fits(set(map(bytes, batched((store / BASELINE).read_bytes(), ID_BYTES, strict=True))))
-    for blob in sizes.keys() - kept if kept else ():
-        (store / "objects" / blob[:1].hex() / blob[1:].hex()).unlink()
+            kept |= blobs
+            room.for_turns -= size
+    if sessions and (store / BASELINE).exists():
+        blobs = set(map(bytes, batched((store / BASELINE).read_bytes(), ID_BYTES, strict=True)))
+        if (size := sum(sizes.get(it, 0) for it in blobs - kept)) <= room.for_present_files:
+            kept |= blobs
+            room.for_present_files -= size
     if not kept:
         delete_tree(store)
-    return used
+        return
+    for blob in sizes.keys() - kept:
+        (store / "objects" / blob[:1].hex() / blob[1:].hex()).unlink()
 
 
 def _without_first(history: FileHistory, count: int) -> FileHistory:

@@ -24,11 +24,13 @@ from ..workspace.folder import Folder
 from ..workspace.tree import NO_FOLDER, Snapshot, join
 from ..workspace.versions import ABSENT, blob_of, mode_of
 from .changes import Comparison, cut, is_kept, shown, some
-from .disk import Disk
-from .history import SessionFolder, write_whole
+from .disk import UNREACHABLE, Disk
+from .history import SessionFolder, add_problem, write_whole
 from .objects import Objects, lock_of
 
 MAX_SUMMARISED = 100
+CLOCK_TICK_NS = 10**7
+"""A file's times can lag the clock by this much."""
 BASELINE = "baseline"
 """A file in the store with the ids of the project's files, so that pruning leaves those."""
 
@@ -51,10 +53,11 @@ class Recording:
     ) -> None:
         """Only the files below `within` can be the turn's work."""
         self._objects = objects
+        self.root = Path(history.root)
         self._session = session
         self._history = history
         self._within = within
-        self._disk = Disk(Path(history.root), objects)
+        self._disk = Disk(self.root, objects)
         self.began_ns = time.time_ns()
         # A turn is followed anew if the router restarts.
         earlier = next((it for it in history.operations if it.turn == history.last_turn), None)
@@ -82,6 +85,7 @@ class Recording:
         for old in self._earlier.files:
             found.setdefault(old.path, FileEdit(path=old.path, after=old.after)).before = old.before
         edits = [it for _, it in sorted(found.items()) if it.before != it.after]
+        self._protect_remains(after, edits)
         output = CheckpointOutput(changes=self._output.changes)
         if news := list(self._news(edits)):
             output.changes.CopyFrom(self._compare(edits).changes())
@@ -89,7 +93,7 @@ class Recording:
         new = after.folders.keys() - self._before.folders.keys()
         made = (os.fsencode(it) for it in new if not self._was_unseen(it))
         stored = FileEdits(files=edits, made_folders=[*self._earlier.made_folders, *made])
-        self.keep(
+        self._keep(
             FileOperation(
                 edits=self._objects.add(stored.SerializeToString()) if edits else b"",
                 summary=cut(output.changes, MAX_SUMMARISED),
@@ -99,12 +103,30 @@ class Recording:
         self._output, self._shown = output, {it.path: it for it in edits}
         return output
 
-    def keep(self, operation: FileOperation) -> None:
+    def end(self, problem: str) -> None:
+        if problem:
+            add_problem(self._history, self._history.last_turn, problem)
+        self._history.is_open = False
+        self._session.save(self._history)
+
+    def _protect_remains(self, after: Snapshot, edits: list[FileEdit]) -> None:
+        """After `mv .env env.txt`, deleting the new file would leave nothing of the old one."""
+        gone = (it for it in self._before.skipped - after.skipped if not _CACHE.search(it))
+        is_any_lost = any(not self._disk.status(path) for path in gone) or any(
+            it.before and not mode_of(it.before) for it in edits
+        )
+        kept = {blob_of(it.before) for it in edits}
+        for edit in (it for it in edits if is_any_lost and blob_of(it.after) not in kept):
+            # Moving or packing a file leaves its time as it was.
+            status = self._disk.status(os.fsdecode(edit.path))
+            edit.stays = bool(status and status.st_mtime_ns < self.began_ns - CLOCK_TICK_NS)
+
+    def _keep(self, operation: FileOperation) -> None:
         history = self._history
         operation.turn, operation.at_ms = history.last_turn, time.time_ns() // 10**6
         if history.operations and history.operations[-1].turn == operation.turn:
             del history.operations[-1]
-        if operation.edits or operation.caveats or operation.problem:
+        if operation.edits or operation.caveats:
             history.operations.append(operation)
         self._session.save(history)
 
@@ -126,7 +148,7 @@ class Recording:
         if missing := [
             name for name, it in folder.hashes.items() if self._lacks(it) and "/" not in name
         ]:
-            with suppress(FileNotFoundError, NotADirectoryError), self._disk.folder(path) as at:
+            with suppress(PermissionError, *UNREACHABLE), self._disk.folder(path) as at:
                 for name in missing:
                     with suppress(FileNotFoundError):
                         self._disk.save_in(at, name)
@@ -150,6 +172,8 @@ class Recording:
         history, before = self._history, self._before
         if large := [shown(history, it.path) for it in edits if not is_kept(it)]:
             yield f"Too large to keep, or unreadable: {some(large)}."
+        if remains := [shown(history, it.path) for it in edits if it.stays]:
+            yield f"Maybe moved from a file that is not kept, and so left alone: {some(remains)}."
         ignored = []
         for path in filter(self._is_ours, before.skipped | after.skipped):
             status = self._disk.status(path)
@@ -161,7 +185,10 @@ class Recording:
                 ignored.append(shown(history, path))
         if ignored:
             yield f"Ignored, and so not kept: {some(ignored)}."
-        if head_moved:
+        nested = (
+            self._disk.status(f"{it}/logs/HEAD") for it in after.skipped if it.endswith("/.git")
+        )
+        if head_moved or any(it and it.st_ctime_ns >= self.began_ns for it in nested):
             yield "Commits, branches and the index stay as the turn left them."
 
     def _was_unseen(self, path: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ally_protos.v1.checkpoints_pb2 import (
     FileEdit,
+    FileEdits,
     FileHistory,
     FileOperation,
     Lineage,
@@ -18,13 +19,14 @@ from ally_protos.v1.checkpoints_pb2 import (
     RestoreRequest,
 )
 
-from ...common.errors import Conflict, NotFound, Refused
+from ...common.errors import AllyError, Conflict, NotFound, Refused
+from ..workspace.tree import printable
 from . import history as histories
 from .changes import Comparison, cut, shown, some
 from .disk import DRAFT, Disk
 from .history import SessionFolder, count_until, undone_in, write_whole
 from .locks import locked
-from .objects import Objects, opened, store_of
+from .objects import opened, store_of
 from .recording import MAX_SUMMARISED
 from .reversal import Reversal
 
@@ -37,24 +39,29 @@ def restore(checkpoints: Path, request: RestoreRequest) -> Restored:
     """This blocks."""
     session = histories.find(checkpoints, request.which)
     with _idle(session), opened(store_of(checkpoints, session.load().root)) as objects:
-        recover(session, objects)
-        history = session.load()
+        recover(checkpoints, session)
+        histories.close_if_cut_short(history := session.load())
         if not Path(history.root).is_dir():
             raise NotFound("NO_FOLDER", f"{history.root} is missing. Put it back first.")
-        operation, targets = _targets(history, request)
+        operation, targets = _targets(session, history, request)
         disk = Disk(Path(history.root), objects)
         reversal = Reversal(disk, objects, (objects.edits(it.edits) for it in targets))
         _refuse_conflicts(history, reversal)
         edits = reversal.edits
         changes = Comparison(objects, history, edits.files).changes()
-        caveats = [caveat for it in targets for caveat in it.caveats]
-        caveats += (f"Turn {it.turn} stays as it is. {it.problem}" for it in targets if it.problem)
+        caveats = [caveat for it in targets for caveat in histories.caveats_of(it)]
         is_trial = request.kind == RestoreRequest.KIND_REWIND and not request.fork
         if targets and not is_trial:
             operation.edits = objects.add(edits.SerializeToString())
             operation.summary.CopyFrom(cut(changes, MAX_SUMMARISED))
             pending = PendingRestore(operation=operation, news=_news(operation))
-            _carry_out(session, objects, pending, reversal.needless_folders)
+            write_whole(session.pending, pending.SerializeToString())
+            try:
+                _apply(disk, edits.files, reversal.needless_folders)
+                history.operations.append(operation)
+                session.save(history)
+            finally:
+                recover(checkpoints, session)
         if request.fork:
             lineage = Lineage(
                 session=request.fork, parent=history.session, parent_turn=request.turn
@@ -71,7 +78,7 @@ def restore(checkpoints: Path, request: RestoreRequest) -> Restored:
     )
 
 
-def recover(session: SessionFolder, objects: Objects) -> None:
+def recover(checkpoints: Path, session: SessionFolder) -> None:
     """Ends a restore that was cut short. It counts only if the history has it."""
     if not session.pending.exists():
         return
@@ -79,26 +86,29 @@ def recover(session: SessionFolder, objects: Objects) -> None:
     if pending.operation in history.operations:
         write_whole(session.news / str(pending.operation.at_ms), pending.news.encode())
     else:
-        disk, edits = Disk(Path(history.root), objects), objects.edits(pending.operation.edits)
-        paths = [os.fsdecode(it.path) for it in edits.files]
-        for folder in set(map(posixpath.dirname, paths)):
-            with suppress(PermissionError):
-                disk.delete(posixpath.join(folder, DRAFT))
-        back = [
-            FileEdit(path=it.path, after=it.before)
-            for path, it in zip(paths, edits.files, strict=True)
-            if disk.save(path) == it.after
-        ]
-        _apply(disk, back, map(os.fsdecode, edits.made_folders))
+        with opened(store_of(checkpoints, history.root)) as objects:
+            _roll_back(Disk(Path(history.root), objects), objects.edits(pending.operation.edits))
     session.pending.unlink()
+
+
+def _roll_back(disk: Disk, edits: FileEdits) -> None:
+    paths = [os.fsdecode(it.path) for it in edits.files]
+    for folder in set(map(posixpath.dirname, paths)):
+        with suppress(PermissionError):
+            disk.delete(posixpath.join(folder, DRAFT))
+    back = [
+        FileEdit(path=it.path, before=it.after, after=it.before)
+        for path, it in zip(paths, edits.files, strict=True)
+        if disk.save(path) == it.after
+    ]
+    _apply(disk, back, map(os.fsdecode, edits.made_folders))
 
 
 def recover_all(checkpoints: Path) -> None:
     for pending in checkpoints.glob("sessions/*/pending"):
         session = SessionFolder(pending.parent)
-        store = store_of(checkpoints, session.load().root)
-        with suppress(OSError), locked(session.lock), opened(store) as objects:
-            recover(session, objects)
+        with suppress(OSError, AllyError), locked(session.lock):
+            recover(checkpoints, session)
 
 
 @contextmanager
@@ -109,39 +119,66 @@ def _idle(session: SessionFolder) -> Iterator[None]:
     except BlockingIOError:
         raise Refused("TURN_RUNNING", "A turn is running. Wait for it or stop it first.") from None
     except OSError as error:
-        message = f"Nothing was changed: {error.strerror} ({error.filename}). Mend that first."
+        cause = f"{error.strerror}{f' ({error.filename})' if error.filename else ''}"
+        state = (
+            "Some files are restored and some are not"
+            if session.pending.exists()
+            else "Nothing was changed"
+        )
+        message = f"{state}: {cause}. Mend that, and run the command again."
         raise Refused("CANNOT_RESTORE", message) from None
 
 
-def _targets(
-    history: FileHistory, request: RestoreRequest
-) -> tuple[FileOperation, list[FileOperation]]:
-    """The restore's own operation, and those that it takes back, newest first."""
-    operation = FileOperation(at_ms=time.time_ns() // 10**6, after_turn=history.last_turn)
-    if request.kind == RestoreRequest.KIND_UNDO:
-        if not (last := next(histories.live_turns(history), None)):
-            older = f" Those up to turn {history.horizon} are no longer kept." * bool(
-                history.horizon
-            )
-            raise Refused("NOTHING_TO_UNDO", f"No turn's changes are left to undo.{older}")
-        if last.problem:
-            raise Refused("NO_CHECKPOINT", f"Turn {last.turn} cannot be undone. {last.problem}")
-        operation.undone.append(last.turn)
-        return operation, [last]
-    if request.kind == RestoreRequest.KIND_REDO:
-        if not (last := histories.next_to_redo(history)):
-            raise Refused("NOTHING_TO_REDO", "Nothing has been undone in this session.")
-        operation.MergeFrom(FileOperation(is_redo=True, undone=last.redone, redone=last.undone))
-        return operation, [last]
-    if not max(history.horizon, 1) <= request.turn <= history.last_turn:
-        turns = f"{max(history.horizon, 1)} to {history.last_turn}"
-        raise NotFound("UNKNOWN_TURN", f"This session can be rewound to its turns {turns}.")
-    every, count = list(history.operations), count_until(history, request.turn)
+Targets = tuple[FileOperation, list[FileOperation]]
+"""A restore's own operation, and those that it takes back, newest first."""
+
+
+def _targets(session: SessionFolder, history: FileHistory, request: RestoreRequest) -> Targets:
+    if request.kind == RestoreRequest.KIND_REWIND:
+        operation, targets = _for_rewind(history, request.turn)
+    else:
+        is_undo = request.kind == RestoreRequest.KIND_UNDO
+        operation, targets = _for_undo(session, history) if is_undo else _for_redo(history)
+        if request.turn and request.turn not in (*operation.undone, *operation.redone):
+            raise Refused("OTHER_TURN", f"Turn {request.turn} is no longer the next. Look again.")
+    operation.at_ms, operation.after_turn = time.time_ns() // 10**6, history.last_turn
+    return operation, targets
+
+
+def _for_undo(session: SessionFolder, history: FileHistory) -> Targets:
+    if not (last := next(histories.live_turns(history), None)):
+        older = f" Those up to turn {history.horizon} are not kept." * bool(history.horizon)
+        raise Refused("NOTHING_TO_UNDO", f"No turn's changes are left to undo.{older}")
+    if not last.edits:
+        last.passed = True
+        session.save(history)
+        message = f"Turn {last.turn} cannot be undone. {last.problem} Another undo passes over it."
+        raise Refused("NO_CHECKPOINT", message)
+    # A later turn may have changed only what is not kept, which is to be said too.
+    later = [it for it in history.operations if it.turn > last.turn and not it.edits]
+    return FileOperation(undone=[last.turn]), [*later, last]
+
+
+def _for_redo(history: FileHistory) -> Targets:
+    if not (last := histories.next_to_redo(history)):
+        remedy = "After a rewind, give the old session with --session."
+        raise Refused("NOTHING_TO_REDO", f"Nothing has been undone in this session. {remedy}")
+    return FileOperation(is_redo=True, undone=last.redone, redone=last.undone), [last]
+
+
+def _for_rewind(history: FileHistory, turn: int) -> Targets:
+    if not (first := max(history.horizon, 1)) <= turn <= history.last_turn:
+        message = f"This session can be rewound to its turns {first} to {history.last_turn}."
+        raise NotFound("UNKNOWN_TURN", message)
+    every, count = list(history.operations), count_until(history, turn)
     then, now = undone_in(every[:count]), undone_in(every)
     later = {it.turn for it in every[count:] if it.turn and it.edits}
-    operation.undone.extend(sorted((then | later) - now))
-    operation.redone.extend(sorted(now - then - later))
-    return operation, every[count:][::-1]
+    # A turn and its undo cancel out, whatever has been done to its files since.
+    shared = {n for it in every[count:] if len(both := [*it.undone, *it.redone]) > 1 for n in both}
+    settled = (later & now) - shared
+    targets = [it for it in every[count:] if settled.isdisjoint([it.turn, *it.undone, *it.redone])]
+    undone, redone = sorted((then | later) - now), sorted(now - then - later)
+    return FileOperation(undone=undone, redone=redone), targets[::-1]
 
 
 def _refuse_conflicts(history: FileHistory, reversal: Reversal) -> None:
@@ -153,30 +190,19 @@ def _refuse_conflicts(history: FileHistory, reversal: Reversal) -> None:
         raise Conflict("CONFLICT", message)
 
 
-def _carry_out(
-    session: SessionFolder, objects: Objects, pending: PendingRestore, needless: set[str]
-) -> None:
-    history = session.load()
-    write_whole(session.pending, pending.SerializeToString())
-    try:
-        _apply(
-            Disk(Path(history.root), objects),
-            objects.edits(pending.operation.edits).files,
-            needless,
-        )
-        history.operations.append(pending.operation)
-        session.save(history)
-    finally:
-        recover(session, objects)
-
-
 def _apply(disk: Disk, edits: Sequence[FileEdit], needless_folders: Iterable[str]) -> None:
+    def unchanged(edit: FileEdit) -> str:
+        if disk.save(path := os.fsdecode(edit.path)) != edit.before:
+            message = f"Nothing was changed, as {printable(path)} was saved meanwhile. Try again."
+            raise Conflict("CONFLICT", message)
+        return path
+
     for edit in (it for it in edits if not it.after):
-        disk.delete(os.fsdecode(edit.path))
+        disk.delete(unchanged(edit))
     for folder in sorted(needless_folders, reverse=True):
         disk.delete_if_empty(folder)
     for edit in (it for it in edits if it.after):
-        disk.write(os.fsdecode(edit.path), edit.after)
+        disk.write(unchanged(edit), edit.after)
 
 
 def _news(operation: FileOperation) -> str:

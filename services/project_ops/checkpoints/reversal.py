@@ -31,7 +31,7 @@ class Reversal:
         self._to_make: set[str] = set()
         for edits in newest_first:
             self.needless_folders.update(map(os.fsdecode, edits.made_folders))
-            for edit in filter(is_kept, edits.files):
+            for edit in (it for it in edits.files if is_kept(it) and not it.stays):
                 self._reverse(edit)
         self.conflicts |= self._obstacles()
 

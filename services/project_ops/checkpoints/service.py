@@ -47,23 +47,36 @@ class Checkpoints(CheckpointsServicer):
                 "BAD_INPUT", "The first input must be `begin`, with a session and a turn."
             )
         with self._during_turn(begin.lineage.session, begin.workspace) as root, ExitStack() as held:
-            watch, problem = self._watch(root), ""
             recording = await _whole(lambda: self._open(begin, root, held))
+            watch, problem, is_needed = self._watch(recording.root), "", False
             try:
-                _refuse_home(root)
+                _refuse_home(recording.root)
                 snapshot = await watch.snapshot()
-                await _whole(lambda: recording.begin(snapshot, self._saved[root]))
+                await _whole(lambda: recording.begin(snapshot, self._saved[recording.root]))
             except Exception as error:
                 problem = as_ally_error(error).message
-            yield pb.CheckpointOutput(problem=problem)
-            async for given in inputs:
+
+            async def record(after_ns: int) -> pb.CheckpointOutput:
+                nonlocal problem, is_needed
+                is_needed = True
                 try:
-                    output = None if problem else await _record(recording, watch, given)
+                    if not problem:
+                        return await _record(recording, watch, after_ns)
                 except Exception as error:
-                    output, problem = None, as_ally_error(error).message
-                if not output:
-                    await _whole(lambda: recording.keep(pb.FileOperation(problem=problem)))  # noqa: B023
-                yield output or pb.CheckpointOutput(problem=problem)
+                    problem = as_ally_error(error).message
+                return pb.CheckpointOutput(problem=problem)
+
+            has_ended = False
+            try:
+                yield pb.CheckpointOutput(problem=problem)
+                async for given in inputs:
+                    if has_ended := given.HasField("end"):
+                        break
+                    yield await record(given.record_after_ns)
+            finally:
+                if not has_ended:  # The router is gone, and a tool may have been running.
+                    await record(0)
+                recording.end(problem if is_needed else "")
 
     async def List(self, request: pb.Lineage, context: Context) -> pb.TurnList:
         history = histories.inherited(self._folder, request)
@@ -84,14 +97,21 @@ class Checkpoints(CheckpointsServicer):
     def _open(self, begin: pb.BeginCheckpoint, root: Path, held: ExitStack) -> Recording:
         session = SessionFolder.of(self._folder, begin.lineage.session)
         held.enter_context(locked(session.lock, patience=RESTORING_SECONDS))
-        objects = held.enter_context(opened(store_of(self._folder, root)))
-        recover(session, objects)
+        recover(self._folder, session)
         history = histories.inherited(self._folder, begin.lineage)
-        if history.root != str(root):  # The older operations' paths count from another root.
-            history.horizon = history.last_turn
+        folder = Path(begin.workspace.root).resolve()
+        if history.root and folder.is_relative_to(history.root):
+            root = Path(history.root)  # Its operations' paths count from there.
+            if history.last_turn < begin.turn:
+                histories.close_if_cut_short(history)
+            for missed in range(history.last_turn + 1, begin.turn):
+                histories.add_problem(history, missed, "Ally's services were down.")
+        else:
+            history.horizon = begin.turn - 1
             del history.operations[:]
-        history.root, history.last_turn = str(root), begin.turn
-        history.folder = str(Path(begin.workspace.root).resolve())
+        history.root, history.folder = str(root), str(folder)
+        history.last_turn, history.is_open = begin.turn, True
+        objects = held.enter_context(opened(store_of(self._folder, root)))
         session.save(history)
         return Recording(objects, session, history, _within(begin.workspace, root))
 
@@ -104,7 +124,9 @@ class Checkpoints(CheckpointsServicer):
         if turn > history.last_turn:
             raise NotFound("UNKNOWN_TURN", f"This session's last turn is {history.last_turn}.")
         operation = turns.get(turn, pb.FileOperation())
-        if operation.problem or (turn not in turns and 0 < turn <= history.horizon):
+        if (operation.problem and not operation.edits) or (
+            turn not in turns and 0 < turn <= history.horizon
+        ):
             cause = operation.problem or "It is no longer kept."
             raise NotFound("NO_CHECKPOINT", f"Turn {turn} has no checkpoint. {cause}")
         with opened(store_of(self._folder, history.root)) as objects:
@@ -117,15 +139,13 @@ class Checkpoints(CheckpointsServicer):
             turn=turn,
             changes=changes,
             patch=patch,
-            caveats=operation.caveats,
+            caveats=histories.caveats_of(operation),
             undone=turn in undone,
         )
 
 
-async def _record(
-    recording: Recording, watch: Watch, given: pb.CheckpointInput
-) -> pb.CheckpointOutput:
-    snapshot = await watch.snapshot(given.record_after_ns)
+async def _record(recording: Recording, watch: Watch, after_ns: int) -> pb.CheckpointOutput:
+    snapshot = await watch.snapshot(after_ns)
     moved = bool(watch.repository and watch.repository.head_moved_since(recording.began_ns))
     return await _whole(lambda: recording.record(snapshot, head_moved=moved))
 

@@ -19,8 +19,12 @@ from .link import Link
 
 SLOW_SECONDS = 3
 TAKING_SECONDS = 120
+ENDING_SECONDS = 1
 RECORDING_SECONDS = 5
 """With the review before it, under the time for which the plugin waits for a closing."""
+
+_outliving: set[asyncio.Task[None]] = set()
+"""A short turn can end before its checkpoint is taken."""
 
 
 def lineage_of(session: str, turns: Iterable[TurnInfo]) -> Lineage:
@@ -31,7 +35,7 @@ def lineage_of(session: str, turns: Iterable[TurnInfo]) -> Lineage:
 
 class Checkpoint:
     def __init__(self, opening: Opening, link: Link, peers: Peers) -> None:
-        self._changes: Changes | None = None
+        self._changes = Changes()
         self._link = link
         self._inputs: asyncio.Queue[CheckpointInput] = asyncio.Queue()
         self._answers: asyncio.Queue[asyncio.Event] = asyncio.Queue()
@@ -39,15 +43,19 @@ class Checkpoint:
         self._problem = ""
         self._is_needed = False
         self._is_behind = False
+        self._has_ended = False
         lineage = lineage_of(opening.session, opening.turns)
         begin = BeginCheckpoint(lineage=lineage, turn=opening.turn, workspace=opening.workspace)
         self._following = asyncio.create_task(self._follow(peers))
+        _outliving.add(self._following)
+        self._following.add_done_callback(_outliving.discard)
         self.taken = asyncio.create_task(self._take(CheckpointInput(begin=begin)))
         """Until it is done, no tool may run. It also ends if no checkpoint can be taken."""
 
     @property
     def changes(self) -> Changes | None:
-        return None if self._problem or self._is_behind else self._changes
+        is_unknown = self._is_needed and (self._problem or self._is_behind)
+        return None if is_unknown else self._changes
 
     async def record(self, after_ns: int) -> None:
         """A tool has ended that could have written."""
@@ -56,13 +64,22 @@ class Checkpoint:
             answered = self._send(CheckpointInput(record_after_ns=after_ns))
             self._is_behind = not await self._wait(answered, RECORDING_SECONDS)
 
-    def close(self) -> None:
-        self.taken.cancel()
-        self._following.cancel()
-        if self._is_needed and self._problem:
-            self._link.notice(f"This turn's changes cannot be shown or undone. {self._problem}")
+    async def end(self) -> None:
+        if self._problem and self._is_needed:
+            self._link.notice(
+                f"This turn's changes may not all be shown or undone. {self._problem}"
+            )
         elif self._is_behind:
-            self._link.notice("This turn's changes took too long to count. See `ally diff`.")
+            self._link.notice("This turn's changes took too long to count. Try `ally diff`.")
+        self._inputs.put_nowait(CheckpointInput(end=True))
+        if self.taken.done() and not self._is_behind:
+            await asyncio.wait([self._following], timeout=ENDING_SECONDS)
+        self._has_ended = True
+
+    def abandon(self) -> None:
+        self.taken.cancel()
+        if not self._has_ended:
+            self._following.cancel()
 
     async def _take(self, begin: CheckpointInput) -> None:
         answered = self._send(begin)
@@ -91,8 +108,9 @@ class Checkpoint:
 
     async def _follow(self, peers: Peers) -> None:
         async def sending() -> AsyncIterator[CheckpointInput]:
-            while True:
-                yield await self._inputs.get()
+            while not (given := await self._inputs.get()).end:
+                yield given
+            yield given
 
         try:
             async with peers.checkpoints(wait=False) as checkpoints:

@@ -95,7 +95,7 @@ class Turn:
         finally:
             if own:
                 own.abandon()
-            self._checkpoint.close()
+            self._checkpoint.abandon()
             await self._patrolling.aclose()
 
     async def _open(self) -> str:
@@ -172,6 +172,7 @@ class Turn:
             await self._pool.own_commands.outlive_turn(opening.workspace)
         await self._patrolling.aclose()
         steps = await self.own.end(closing) if self.own else self._steps
+        await self._checkpoint.end()
         failure = closing.failure if closing.HasField("failure") else None
         result = closing_account(info, failure, steps, await self._delegations(info))
         result.MergeFrom(

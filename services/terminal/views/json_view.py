@@ -146,6 +146,7 @@ def result_fields(result: TurnResult) -> Json:
         "changed_tests": list(result.verification_note.changed_tests),
         "changed_test_count": result.verification_note.changed_test_count,
         **changes_fields(result.changes),
+        **({} if result.HasField("changes") else {"change_count": None}),
         "denials": list(result.denials),
         "usage": usage_fields(result.usage),
     }

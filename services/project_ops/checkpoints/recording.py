@@ -80,12 +80,15 @@ class Recording:
             )
             write_whole(self._objects.store / BASELINE, b"".join(blobs))
 
-    def record(self, after: Snapshot, *, head_moved: bool) -> CheckpointOutput:
+    def record(self, after: Snapshot, *, git_changed: bool) -> CheckpointOutput:
         found = {it.path: it for it in self._edits(after)}
         for old in self._earlier.files:
             found.setdefault(old.path, FileEdit(path=old.path, after=old.after)).before = old.before
         edits = [it for _, it in sorted(found.items()) if it.before != it.after]
-        self._protect_remains(after, edits)
+        gone = (it for it in self._before.skipped - after.skipped if not _CACHE.search(it))
+        lost = [shown(self._history, it) for it in gone if not self._disk.status(it)]
+        if lost or any(it.before and not mode_of(it.before) for it in edits):
+            self._protect_remains(edits)
         output = CheckpointOutput(changes=self._output.changes)
         if news := list(self._news(edits)):
             output.changes.CopyFrom(self._compare(edits).changes())
@@ -96,8 +99,11 @@ class Recording:
         self._keep(
             FileOperation(
                 edits=self._objects.add(stored.SerializeToString()) if edits else b"",
+                problem=f"It deleted only what is ignored: {some(lost)}."
+                if lost and not edits
+                else "",
                 summary=cut(output.changes, MAX_SUMMARISED),
-                caveats=self._caveats(after, edits, head_moved=head_moved),
+                caveats=self._caveats(after, edits, git_changed=git_changed),
             )
         )
         self._output, self._shown = output, {it.path: it for it in edits}
@@ -109,14 +115,10 @@ class Recording:
         self._history.is_open = False
         self._session.save(self._history)
 
-    def _protect_remains(self, after: Snapshot, edits: list[FileEdit]) -> None:
+    def _protect_remains(self, edits: list[FileEdit]) -> None:
         """After `mv .env env.txt`, deleting the new file would leave nothing of the old one."""
-        gone = (it for it in self._before.skipped - after.skipped if not _CACHE.search(it))
-        is_any_lost = any(not self._disk.status(path) for path in gone) or any(
-            it.before and not mode_of(it.before) for it in edits
-        )
         kept = {blob_of(it.before) for it in edits}
-        for edit in (it for it in edits if is_any_lost and blob_of(it.after) not in kept):
+        for edit in (it for it in edits if blob_of(it.after) not in kept):
             # Moving or packing a file leaves its time as it was.
             status = self._disk.status(os.fsdecode(edit.path))
             edit.stays = bool(status and status.st_mtime_ns < self.began_ns - CLOCK_TICK_NS)
@@ -126,7 +128,7 @@ class Recording:
         operation.turn, operation.at_ms = history.last_turn, time.time_ns() // 10**6
         if history.operations and history.operations[-1].turn == operation.turn:
             del history.operations[-1]
-        if operation.edits or operation.caveats:
+        if operation.edits or operation.caveats or operation.problem:
             history.operations.append(operation)
         self._session.save(history)
 
@@ -167,7 +169,7 @@ class Recording:
                 yield FileEdit(path=os.fsencode(path), before=old, after=new)
 
     def _caveats(
-        self, after: Snapshot, edits: list[FileEdit], *, head_moved: bool
+        self, after: Snapshot, edits: list[FileEdit], *, git_changed: bool
     ) -> Iterator[str]:
         history, before = self._history, self._before
         if large := [shown(history, it.path) for it in edits if not is_kept(it)]:
@@ -188,7 +190,7 @@ class Recording:
         nested = (
             self._disk.status(f"{it}/logs/HEAD") for it in after.skipped if it.endswith("/.git")
         )
-        if head_moved or any(it and it.st_ctime_ns >= self.began_ns for it in nested):
+        if git_changed or any(it and it.st_ctime_ns >= self.began_ns for it in nested):
             yield "Commits, branches and the index stay as the turn left them."
 
     def _was_unseen(self, path: str) -> bool:

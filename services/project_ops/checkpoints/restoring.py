@@ -173,10 +173,14 @@ def _for_rewind(history: FileHistory, turn: int) -> Targets:
     every, count = list(history.operations), count_until(history, turn)
     then, now = undone_in(every[:count]), undone_in(every)
     later = {it.turn for it in every[count:] if it.turn and it.edits}
-    # A turn and its undo cancel out, whatever has been done to its files since.
+    # A turn and its undo cancel out, as do an undo and its redo, whatever was edited since.
     shared = {n for it in every[count:] if len(both := [*it.undone, *it.redone]) > 1 for n in both}
-    settled = (later & now) - shared
-    targets = [it for it in every[count:] if settled.isdisjoint([it.turn, *it.undone, *it.redone])]
+    needed = shared | ((then ^ now) - later)
+    targets = [
+        it
+        for it in every[count:]
+        if (it.turn not in now - shared if it.turn else needed & {*it.undone, *it.redone})
+    ]
     undone, redone = sorted((then | later) - now), sorted(now - then - later)
     return FileOperation(undone=undone, redone=redone), targets[::-1]
 

@@ -52,6 +52,7 @@ class Checkpoints(CheckpointsServicer):
             try:
                 _refuse_home(recording.root)
                 snapshot = await watch.snapshot()
+                staged = watch.repository and watch.repository.staged
                 await _whole(lambda: recording.begin(snapshot, self._saved[recording.root]))
             except Exception as error:
                 problem = as_ally_error(error).message
@@ -61,7 +62,7 @@ class Checkpoints(CheckpointsServicer):
                 is_needed = True
                 try:
                     if not problem:
-                        return await _record(recording, watch, after_ns)
+                        return await _record(recording, watch, after_ns, staged)
                 except Exception as error:
                     problem = as_ally_error(error).message
                 return pb.CheckpointOutput(problem=problem)
@@ -144,10 +145,13 @@ class Checkpoints(CheckpointsServicer):
         )
 
 
-async def _record(recording: Recording, watch: Watch, after_ns: int) -> pb.CheckpointOutput:
+async def _record(
+    recording: Recording, watch: Watch, after_ns: int, staged: int | None
+) -> pb.CheckpointOutput:
     snapshot = await watch.snapshot(after_ns)
-    moved = bool(watch.repository and watch.repository.head_moved_since(recording.began_ns))
-    return await _whole(lambda: recording.record(snapshot, head_moved=moved))
+    git = watch.repository
+    moved = bool(git and (git.staged != staged or git.head_moved_since(recording.began_ns)))
+    return await _whole(lambda: recording.record(snapshot, git_changed=moved))
 
 
 async def _whole[T](work: Callable[[], T]) -> T:

@@ -20,7 +20,7 @@ MAX_BYTES = 4 * 2**20
 MAX_PATTERNS = 1000
 
 
-_SAMPLES = re.compile(
+SAMPLES = re.compile(
     r"(?:^|/)(?:[._][^/]*|tests?|testdata|(?:\w+[-_])?(?:fixtures?|examples?|samples?|templates?)"
     r"|vendor|third[-_]party|node_modules)(?:/|$)"
 )
@@ -112,7 +112,7 @@ class Manifests:
         Those such as `frontend` and `backend` do not, where the root has no such manifest.
         """
         folders = self.snapshot.folders_with(manifest)
-        found = sorted(it for it in folders if it and it not in known and not _SAMPLES.search(it))
+        found = sorted(it for it in folders if it and it not in known and not SAMPLES.search(it))
         return found, {it for it in found if "/" in it or self.exists(manifest)}
 
     def name_in_broken(self, path: str) -> str:

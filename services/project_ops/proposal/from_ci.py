@@ -11,6 +11,7 @@ from ..discovery.ci.workflows import Step
 from ..discovery.declaration import Check
 from ..discovery.discovered import DiscoveredProject
 from ..discovery.ecosystems import make
+from ..discovery.manifests import SAMPLES
 from ..discovery.programs import REPORT, REWRITES, kind_of
 from ..discovery.shell import Command
 from .commands import localised, may_run_fixers, name_in, only_ci_knows, without_rewriting
@@ -95,6 +96,8 @@ def _proposed(
         raise _LeftOut("it needs a value that only the CI has")
     if line.has_artifacts and check.purpose == "build" and kind_of(core) == "build":
         raise _LeftOut("it only prepares a job that reads the results of others")
+    if SAMPLES.search(line.folder) and project.snapshot.hash_of(f"{line.folder}/package.json"):
+        raise _LeftOut("it is a sample project, whose packages the other checks would pick up")
     if line.folder not in project.snapshot.folders:
         raise _LeftOut("its folder is not in the project")
     if effects.hazard == REWRITES:

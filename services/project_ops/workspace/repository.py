@@ -26,6 +26,8 @@ class Repository:
     """Its methods block. They raise UNREADABLE_REPOSITORY, unless they say otherwise."""
 
     def __init__(self, git: str | None, root: Path, folders: GitFolders) -> None:
+        self.staged = 0
+        """It changes with what the index holds, as `tracked` last saw that."""
         self._git = git
         self._root = root
         self._folders = folders
@@ -52,7 +54,9 @@ class Repository:
         """For each folder with anything tracked below it, the tracked names in it. Never raises."""
         if (index := identity(self._folders.own / "index")) != self._index:
             with suppress(AllyError):  # `uncommitted` says why.
-                self._tracked, self._index = _by_folder(self._paths("ls-files", "-z")), index
+                entries = self._paths("ls-files", "-sz")
+                self._tracked = _by_folder([entry.partition("\t")[2] for entry in entries])
+                self._index, self.staged = index, hash(tuple(entries))
         return self._tracked
 
     def uncommitted(self) -> set[str]:

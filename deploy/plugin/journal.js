@@ -1,5 +1,5 @@
 // Reads from DSH's log which turn each message belongs to, and which harness ran each turn.
-import { OWN_HARNESS, planIn, toStatus } from './convert.js'
+import { OWN_HARNESS, planIn, toFailure, toStatus } from './convert.js'
 import { appendPluginRecord } from './dsh.js'
 
 // Kept in DSH's log, not in our store, so that a fork inherits it and no eviction loses it.
@@ -60,7 +60,8 @@ export class Journal {
         this.turns.push({ turn: data.turn, harness: OWN_HARNESS })
         this.position = { turn: data.turn, step: 0 }
       } else if (type === 'step/start') this.position = data
-      else if (type === 'turn/end') current.status = toStatus(data.reason)
+      else if (type === 'turn/end')
+        Object.assign(current, { status: toStatus(data.reason), failureCode: toFailure(data.reason)?.code })
       else if (type === ROOTS_RECORD) this.addedRoots.push(...data.roots)
       else if (type === ACTIVITY_RECORD) this.#addActivity(data)
       else if (type === 'todo/write') this.todos = data.todos

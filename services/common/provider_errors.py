@@ -15,10 +15,6 @@ NEXT_STEPS = {
 }
 
 
-def with_next_step(code: str, message: str) -> str:
-    return f"{message.rstrip('.')}. {NEXT_STEPS[code]}" if code in NEXT_STEPS else message
-
-
 def in_words(message: str) -> str:
     lead, brace, rest = message.partition("{")
     with suppress(ValueError, RecursionError):

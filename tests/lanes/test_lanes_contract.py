@@ -29,6 +29,7 @@ from ally.lanes import schema
 from ally_protos.v1 import lanes_pb2 as pb
 from ally_protos.v1.lanes_pb2_grpc import LanesStub
 from ally_protos.v1.model_pb2 import Usage
+from ally_protos.v1.receipt_pb2 import CheckRecords
 from ally_protos.v1.turn_pb2 import LANE_MODE_HANDOFF, STATUS_ABORTED, STATUS_COMPLETED, Work
 from tests.lanes.support import ME, booted, holder_of, new_key, new_session, other_process
 from tests.support.stack import until
@@ -387,6 +388,10 @@ async def test_a_newer_file_is_refused_untouched_by_a_healthy_service(tmp_path):
         "SaveWork": step("s"),
         "EndDispatch": step("s", status=STATUS_COMPLETED),
         "ListDispatches": pb.ListDispatchesRequest(session="s"),
+        "SetVerification": step("s"),
+        "AddUsage": step("s"),
+        "PutCheckRecords": CheckRecords(folder="/"),
+        "GetCheckRecords": pb.FolderRef(folder="/"),
         "GetUsage": pb.GetUsageRequest(),
         "Claim": pb.ClaimRequest(key=new_key(), holder=ME),
         "Update": write(pb.Lane(id="x")),

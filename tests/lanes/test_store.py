@@ -19,7 +19,9 @@ def test_usage_counts_from_the_quarter_that_holds_the_instant(open_store):
     minute = 0
     store = open_store(clock=lambda: minute * 60)
     for minute in (14, 15, 29, 30):
-        ending = Dispatch(session=f"s{minute}", status=STATUS_COMPLETED, usage=Usage(input=minute))
+        ending = Dispatch(
+            session=f"s{minute}", turn=1, status=STATUS_COMPLETED, usage=Usage(input=minute)
+        )
         store.begin_dispatch(ending)
         store.end_dispatch(ending)
     (row,) = (table := store.get_usage(since_ms=20 * 60_000)).rows

@@ -191,6 +191,17 @@ async def test_a_turn_that_was_not_seen_is_named_before_undo_passes_over_it(proj
     assert (await project.restore("undo")).undone == [1]
 
 
+async def test_staging_and_a_deleted_ignored_file_are_named(project):
+    root = commit(put(project.root, {".gitignore": ".env", ".env": ""}))
+    async with project.turn():
+        git(put(root, {"new": ""}), "add", "new")
+    async with project.turn():
+        (root / ".env").unlink()
+    with pytest.raises(AllyError, match=r"Turn 2 cannot be undone.*\.env"):
+        await project.restore("undo")
+    assert "the index" in " ".join((await project.restore("undo")).caveats)
+
+
 async def test_a_file_that_is_saved_during_an_undo_is_kept(project, monkeypatch):
     root = put(project.root, {"a": "old", "b": "old"})
     async with project.turn():
@@ -206,7 +217,8 @@ async def test_a_rewind_passes_over_a_turn_that_is_undone(project):
     for text in ("1", "2"):
         async with project.turn():
             put(project.root, {"a": text})
-    await project.restore("undo")
+    for kind in ("undo", "undo", "redo"):
+        await project.restore(kind)
     put(project.root, {"a": "mine"})
     assert (await project.restore("rewind", turn=1, fork="session-2")).changes.count == 0
 

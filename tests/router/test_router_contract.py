@@ -322,6 +322,7 @@ async def test_a_turn_of_dsh_locks_the_selection_and_counts_once_if_told_again(s
         turns = turn_infos("dsh", session=session.id)
         report = await router.GetReport(ReportRequest(session=session.id, turns=turns))
     result.ClearField("text")
+    result.ClearField("changes")
     assert list(report.turns) == [result], "a report gives the account that the turn ended with"
     assert (report.usage.total.tokens, report.usage.total.cache_hit_rate) == (6, 0.75)
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from ally.project_ops.checks.planning import Part, make_plan
+from ally.project_ops.checks.planning import ChangedProject, make_plan
 from ally.project_ops.discovery.declared import DeclaredProject
 from ally.project_ops.discovery.discovered import DiscoveredProject
 from ally.project_ops.discovery.ecosystems import ROOT_FILES
@@ -46,7 +46,7 @@ def look(root):
 
 def plan_for(root, *changed):
     """With no paths, for everything."""
-    return make_plan([Part(look(root), changed or [""])], "verify")
+    return make_plan([ChangedProject(look(root), changed or [""])], "verify")
 
 
 def planned(root, *changed):

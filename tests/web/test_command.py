@@ -49,7 +49,7 @@ async def test_restarts_keep_the_lane_open_the_new_folder_and_leave_nothing(
         await tab.page.get_by_role("treeitem", name="A scripted summary").click()
         await expect(tab.badges).to_have_count(1)
         badge = await tab.say("Two")
-        await badge.get_by_role("button").click()
+        await badge.locator(".ally-chip").click()
         await expect(badge).to_contain_text("Resumed")
         await tab.page.goto("about:blank")
         family = server.descendants()

@@ -31,7 +31,7 @@ def running(server, text):
 
 
 async def details(badge):
-    await badge.get_by_role("button").click()
+    await badge.locator(".ally-chip").click()
     return badge.locator("dl")
 
 
@@ -69,14 +69,16 @@ async def test_switching_hands_over_and_all_survives_a_reload(tab, model, server
     await tab.page.reload()
     names = ("Claude Code", "Codex", "DSH", "Claude Code")
     labels = [f"{name} · deepseek-flash" for name in names]
-    await expect(tab.badges.get_by_role("button")).to_have_text(labels)
+    await expect(tab.badges.locator(".ally-chip")).to_have_text(labels)
     await expect(tab.badges.last).to_contain_text("not checked")
     await expect(tab.button("Harness: Claude Code")).to_be_visible()
     await expect(await details(tab.badges.last)).to_contain_text("Handoff · caught up on 2 turns")
     await expect(await details(tab.badges.nth(2))).to_contain_text(f"Input {own.usage[0]:,}")
     await tab.button("All calls").click()
     cells = tab.page.get_by_role("dialog").locator("tfoot td")
-    uncached = sum(request.usage[0] for request in model.requests[first:])
+    uncached = sum(
+        request.usage[0] for request in (*model.requests[first:], model.side_requests[-1])
+    )
     assert (await cells.all_inner_texts())[:2] == ["4", f"{uncached:,}"]
     await tab.page.keyboard.press("Escape")
     await asyncio.sleep(1)
@@ -120,7 +122,7 @@ async def test_approvals_decide_and_commands_are_shown_as_text(tab, model, serve
     ledger = await details(tab.badges.first)
     assert (server.workspace / "allowed").exists()
     assert not (server.workspace / "refused").exists()
-    await expect(ledger).to_contain_text(re.compile("<img src=x id=planted>.* · exit 3"))
+    await expect(ledger).to_contain_text(re.compile("<img src=x id=planted>.* · failed with code 3"))
     await expect(ledger).to_contain_text("touch refused · declined")
 
     await tab.button("Completed").click()
@@ -252,10 +254,8 @@ async def test_a_missing_harness_is_installed_and_a_failure_says_why(tab, model,
     await expect(tab.item("Kimi Code")).to_have_text(
         re.compile(r"^Kimi Code [\d.]+$"), timeout=12e4
     )
-    await expect(tab.button("Harness: DSH")).to_be_visible()
-
-    await tab.item("Kimi Code").click()
     await expect(tab.button("Harness: Kimi Code")).to_be_visible()
+    await tab.page.keyboard.press("Escape")
     model.play(Reply("Hello from the new one."))
     await expect(await tab.say("Hello")).to_contain_text("Kimi Code")
     await expect(tab.text("Hello from the new one.")).to_be_visible()

@@ -455,7 +455,11 @@ window.__ModuleLoader__.load({
       if (!badge) return null
       const { reason, changedTests = [], changedTestCount } = badge.verificationNote ?? {}
       const more = changedTestCount > changedTests.length ? ` +${changedTestCount - changedTests.length}` : ''
-      const notes = [reason, changedTests.length && t('testsChangedNote', { files: changedTests.join(', ') + more })]
+      const notes = [
+        badge.nextStep,
+        reason,
+        changedTests.length && t('testsChangedNote', { files: changedTests.join(', ') + more }),
+      ]
       const label = [harnessName(state, badge.harness), badge.model].filter(Boolean).join(' · ')
       return h(
         'div',

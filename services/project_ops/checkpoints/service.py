@@ -52,7 +52,7 @@ class Checkpoints(CheckpointsServicer):
             try:
                 _refuse_home(recording.root)
                 snapshot = await watch.snapshot()
-                staged = watch.repository and watch.repository.staged
+                staged = watch.repository.staged if watch.repository else None
                 await _whole(lambda: recording.begin(snapshot, self._saved[recording.root]))
             except Exception as error:
                 problem = as_ally_error(error).message
@@ -125,9 +125,8 @@ class Checkpoints(CheckpointsServicer):
         if turn > history.last_turn:
             raise NotFound("UNKNOWN_TURN", f"This session's last turn is {history.last_turn}.")
         operation = turns.get(turn, pb.FileOperation())
-        if (operation.problem and not operation.edits) or (
-            turn not in turns and 0 < turn <= history.horizon
-        ):
+        is_unknown = operation.problem and not (operation.edits or operation.caveats)
+        if is_unknown or (turn not in turns and 0 < turn <= history.horizon):
             cause = operation.problem or "It is no longer kept."
             raise NotFound("NO_CHECKPOINT", f"Turn {turn} has no checkpoint. {cause}")
         with opened(store_of(self._folder, history.root)) as objects:

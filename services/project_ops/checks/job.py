@@ -19,7 +19,7 @@ LAST_OUTPUT_SECONDS = 0.2
 """How long output may trail the exit. A task can leave a process that holds the pipe open."""
 
 
-class Command(asyncio.SubprocessProtocol):
+class ConfinedCommand(asyncio.SubprocessProtocol):
     def __init__(
         self, confinement: Confinement, argv: Sequence[str], variables: Mapping[str, str]
     ) -> None:
@@ -67,7 +67,7 @@ class Command(asyncio.SubprocessProtocol):
 
 
 async def run_as_job(
-    host: HostStub, start: JobStart, command: Command, execution: Execution
+    host: HostStub, start: JobStart, command: ConfinedCommand, execution: Execution
 ) -> str:
     """Returns the outcome. The caller ends whatever is still running then."""
     inputs: asyncio.Queue[JobInput] = asyncio.Queue(1)

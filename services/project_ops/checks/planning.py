@@ -20,7 +20,7 @@ class Planned(NamedTuple):
     why: str
 
 
-class Part(NamedTuple):
+class ChangedProject(NamedTuple):
     """One checkout, and what has changed in it."""
 
     project: Project
@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 @dataclass
 class Plan:
-    parts: list[Part]
+    parts: list[ChangedProject]
     steps: list[Planned] = field(default_factory=list)
     left_out: list[tuple[Task, str]] = field(default_factory=list)
     """Checks that are not planned, and why."""
@@ -47,7 +47,7 @@ class Plan:
         return [task.id for task, why in self.left_out if why == task.manual]
 
 
-def make_plan(parts: list[Part], goal: str) -> Plan:
+def make_plan(parts: list[ChangedProject], goal: str) -> Plan:
     plan = Plan(parts)
     for project, changed in parts:
         causes = project.affected_by(changed)

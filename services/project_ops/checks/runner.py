@@ -24,7 +24,7 @@ from ..discovery.tasks import SHELL, Task
 from ..workspace.tree import printable
 from . import endings
 from .evidence import Execution
-from .job import Command, run_as_job
+from .job import ConfinedCommand, run_as_job
 from .scope import Scope
 from .workbench import Workbench
 
@@ -147,7 +147,7 @@ class Runner:
             await confinement.kill_all()
 
 
-def _command(confinement: Confinement, project: Project, task: Task, tmp: Path) -> Command:
+def _command(confinement: Confinement, project: Project, task: Task, tmp: Path) -> ConfinedCommand:
     root = project.snapshot.root
     cwd, argv = root / task.workspace, task.argv
     own = (str(it) for at in (cwd, root) for name in OWN_PROGRAMS if (it := at / name).is_dir())
@@ -163,7 +163,7 @@ def _command(confinement: Confinement, project: Project, task: Task, tmp: Path) 
     # Given inside the sandbox, as one such as LD_PRELOAD would otherwise act outside it.
     if assignments := [f"{name}={value}" for name, value in task.variables.items()]:
         argv = ("/usr/bin/env", *assignments, *argv)
-    return Command(replace(confinement, cwd=cwd), argv, variables)
+    return ConfinedCommand(replace(confinement, cwd=cwd), argv, variables)
 
 
 def _ending(execution: Execution, outcome: str) -> Receipt:

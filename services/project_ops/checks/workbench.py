@@ -22,7 +22,7 @@ from . import elsewhere
 from .authorship import Authors
 from .checkout import Checkout
 from .evidence import Evidence
-from .planning import Part, Plan, make_plan
+from .planning import ChangedProject, Plan, make_plan
 from .scope import Scope, root_around
 
 MAX_CHECKOUTS = 8
@@ -80,7 +80,7 @@ class Workbench:
         changes[0].update(also, _with_contents(own, await self._since(scope, base)) if base else ())
         if all_if_unchanged and not any(changes):
             changes[0].add(EVERYTHING)
-        parts = list(map(Part, projects, changes, strict=True))
+        parts = list(map(ChangedProject, projects, changes, strict=True))
         plan = await asyncio.to_thread(make_plan, parts, goal)
         plan.problems += problems
         plan.unaccepted = [

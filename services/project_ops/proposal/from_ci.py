@@ -7,7 +7,7 @@ from itertools import groupby
 from ...common.credentials import is_credential
 from ..discovery.catalogue import Effects
 from ..discovery.ci.expressions import UNKNOWN
-from ..discovery.ci.workflows import Step
+from ..discovery.ci.workflows import CiStep
 from ..discovery.declaration import Check
 from ..discovery.discovered import DiscoveredProject
 from ..discovery.ecosystems import make
@@ -34,12 +34,12 @@ class _LeftOut(Exception):
     """With the reason."""
 
 
-def take_from_ci(draft: Draft, project: DiscoveredProject, lines: Sequence[Step]) -> None:
+def take_from_ci(draft: Draft, project: DiscoveredProject, lines: Sequence[CiStep]) -> None:
     for _, job in groupby(lines, key=lambda line: line.job):
         _take_job(draft, project, [part for line in job for part in _by_target(line)])
 
 
-def _take_job(draft: Draft, project: DiscoveredProject, lines: list[Step]) -> None:
+def _take_job(draft: Draft, project: DiscoveredProject, lines: list[CiStep]) -> None:
     builds: list[Proposed] = []
     tests: list[Proposed] = []
     for line, following in zip(lines, [*lines[1:], None], strict=True):
@@ -74,7 +74,7 @@ def _take_job(draft: Draft, project: DiscoveredProject, lines: list[Step]) -> No
 
 
 def _proposed(
-    project: DiscoveredProject, line: Step, effects: Effects, *, is_compared: bool
+    project: DiscoveredProject, line: CiStep, effects: Effects, *, is_compared: bool
 ) -> Proposed:
     """`is_compared` says that the CI fails if the command has changed any file."""
     run = localised(line.script, given := dict(line.variables))
@@ -124,7 +124,7 @@ def _keep_from_rewriting(check: Check, effects: Effects, *, is_compared: bool) -
         check.purpose, check.copy = "lint", True
 
 
-def _by_target(line: Step) -> list[Step]:
+def _by_target(line: CiStep) -> list[CiStep]:
     """`make requirements check` is two commands, of which one is a check."""
     targets = make.called(Command(line.script).core)
     head = line.script.removesuffix(" ".join(targets))

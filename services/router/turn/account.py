@@ -9,7 +9,7 @@ from ally_protos.v1.model_pb2 import Failure, ToolCall, Usage
 from ally_protos.v1.turn_pb2 import STATUS_COMPLETED, TurnResult, Work
 
 from ...common.names import OWN_HARNESS
-from ...common.provider_errors import in_words, with_next_step
+from ...common.provider_errors import NEXT_STEPS, in_words
 from ...common.usage import cache_hit_rate, total
 
 
@@ -33,6 +33,7 @@ def account(info: TurnInfo, dispatches: Sequence[Dispatch]) -> TurnResult:
         harness=info.harness,
         model=info.model,
         status=info.status,
+        next_step=NEXT_STEPS.get(info.failure_code, ""),
     )
     if not dispatches:
         return result
@@ -81,5 +82,7 @@ def closing_account(
     # Always set `usage`: clients take its absence to mean that the router could not close the turn.
     result.MergeFrom(TurnResult(failure=failure, text=text, warm=warm, usage=Usage()))
     if failure and info.harness == OWN_HARNESS:  # For a CLI, the bridge has done this.
-        result.failure.message = with_next_step(failure.code, in_words(failure.message))
+        result.failure.message = in_words(failure.message)
+    if failure and (step := NEXT_STEPS.get(failure.code)):
+        result.failure.message = f"{result.failure.message.rstrip('.')}. {step}"
     return result

@@ -6,7 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from ally_protos.v1.bridge_pb2 import CallRecord, RouteEvent
 from ally_protos.v1.model_pb2 import ToolCall
 from ally_protos.v1.router_pb2 import Setting
-from ally_protos.v1.turn_pb2 import Activity, Todo, Todos, TurnEvent
+from ally_protos.v1.turn_pb2 import (
+    OUTCOME_FAILED,
+    OUTCOME_RUNNING,
+    Activity,
+    Todo,
+    Todos,
+    TurnEvent,
+)
 
 from ..adapters.base import Listener
 from ..cli.route import RouteHandle
@@ -88,6 +95,10 @@ class Observer:
             subject = ", ".join(safe.paths) or (subject and relative(subject, cwd))
         safe.subject = redact(subject, MAX_SUBJECT)
         safe.output = printed(activity.output) if activity.kind == Activity.KIND_COMMAND else ""
+        if self._link.stop.done() and safe.outcome == OUTCOME_FAILED:
+            # Stop has ended it. Some CLIs call that a failure, with words that are for the model.
+            safe.outcome, safe.output = OUTCOME_RUNNING, ""
+            safe.ClearField("exit_code")
         self.activities[safe.id] = safe
         self._link.emit(event)
         self._on_activity()

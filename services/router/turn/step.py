@@ -23,7 +23,6 @@ from ally_protos.v1.turn_pb2 import (
 
 from ...common import excerpts
 from ...common.errors import AllyError
-from ...common.provider_errors import with_next_step
 from ...common.sandbox.patrol import Watched
 from ...common.server import as_ally_error
 from ...common.settings import Settings
@@ -120,8 +119,6 @@ class Step:
             error = as_ally_error(cause)
             verdict = failed(error.code, error.message)
         self._tell_news()
-        if verdict.failure:
-            verdict.failure.message = with_next_step(verdict.failure.code, verdict.failure.message)
         calls = self._observer.calls
         activities = self._observer.activities.values()
         refused = {denial for call in calls for denial in call.denials}

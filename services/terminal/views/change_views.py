@@ -50,7 +50,8 @@ def diff_heading(diff: DiffResponse) -> str:
 def restored_text(restored: Restored) -> str:
     done = (("Undid", restored.undone), ("Brought back", restored.redone))
     heading = " ".join(f"{verb} {_turns(numbers)}." for verb, numbers in done if numbers)
-    lines = [f"{heading} {summary(restored.changes)}.".lstrip()]
+    effect = summary(restored.changes) if restored.changes.count else "The files needed no change"
+    lines = [f"{heading} {effect}.".lstrip()]
     lines += (text for text, _ in file_lines(restored.changes, MAX_RESTORED_SHOWN))
     return "\n".join([*lines, *(f"Not restored. {harmless(it)}" for it in restored.caveats)])
 

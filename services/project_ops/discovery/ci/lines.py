@@ -8,14 +8,14 @@ from ...workspace.tree import join
 from ..manifests import Manifests
 from ..programs import kind_of
 from ..shell import commands
-from .workflows import Step, steps
+from .workflows import CiStep, steps
 
 _EXPORT = re.compile(r"""(?:export )?(\w+)=(["']?)([^\s$`"']*)\2""")
 _UNFOLLOWED = re.compile(r"\(\s*cd |\bpushd |<<")
 _OTHER_VERSION = re.compile(r"(?!.* (?:-g|--global)).* [\w@/.-]+(?:@|==)\W?\d")
 
 
-def ci_lines(manifests: Manifests) -> Iterator[Step]:
+def ci_lines(manifests: Manifests) -> Iterator[CiStep]:
     """The `script` of each is one command."""
     job = spoilt = ""
     has_tested = False

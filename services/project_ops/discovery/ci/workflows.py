@@ -28,7 +28,7 @@ DELEGATED = "its steps are not in this project"
 _ELSEWHERE = re.compile(r"windows|macos|-arm\b", re.IGNORECASE)
 
 
-class Step(NamedTuple):
+class CiStep(NamedTuple):
     job: str
     """With its workflow, as in `ci.yml, job test`."""
     script: str
@@ -73,7 +73,7 @@ class _Workflow(_Written):
     jobs: dict[str, Any] = {}
 
 
-def steps(manifests: Manifests) -> list[Step]:
+def steps(manifests: Manifests) -> list[CiStep]:
     """A workflow that cannot be read is passed over, as it holds no task."""
     reader = Manifests(manifests.snapshot)
     names = manifests.snapshot.folders.get(FOLDER, NO_FOLDER).hashes
@@ -86,8 +86,8 @@ def steps(manifests: Manifests) -> list[Step]:
 
 
 @lru_cache(maxsize=8)
-def _steps_in(texts: tuple[tuple[str, str], ...]) -> list[Step]:
-    workflows, found = {}, list[Step]()
+def _steps_in(texts: tuple[tuple[str, str], ...]) -> list[CiStep]:
+    workflows, found = {}, list[CiStep]()
     for name, text in texts:
         with suppress(yaml.YAMLError, msgspec.ValidationError, RecursionError):
             workflows[name] = tolerantly(load_yaml(text), _Workflow)
@@ -113,7 +113,7 @@ def _trigger(on: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _workflow_steps(name: str, workflows: dict[str, _Workflow], event: str) -> Iterator[Step]:
+def _workflow_steps(name: str, workflows: dict[str, _Workflow], event: str) -> Iterator[CiStep]:
     workflow = workflows[name]
     for key, written in workflow.jobs.items():
         job, label = tolerantly(written, _Job), f"{name}, job {key}"
@@ -124,12 +124,12 @@ def _workflow_steps(name: str, workflows: dict[str, _Workflow], event: str) -> I
             others = {file: it for file, it in workflows.items() if file != name}
             yield from _workflow_steps(local, others, event)
         elif job.uses:
-            yield Step(label, job.uses.partition("@")[0], obstacle=DELEGATED)
+            yield CiStep(label, job.uses.partition("@")[0], obstacle=DELEGATED)
         else:
             yield from _job_steps(label, workflow, job, event)
 
 
-def _job_steps(label: str, workflow: _Workflow, job: _Job, event: str) -> Iterator[Step]:
+def _job_steps(label: str, workflow: _Workflow, job: _Job, event: str) -> Iterator[CiStep]:
     runs = [
         run
         for run in runs_of(job.strategy.get("matrix", {}))
@@ -161,7 +161,7 @@ def _job_steps(label: str, workflow: _Workflow, job: _Job, event: str) -> Iterat
 
 def _step(
     label: str, workflow: _Workflow, job: _Job, step: _Step, event: str, run: Run
-) -> Step | None:
+) -> CiStep | None:
     variables: dict[str, str] = {}
     context = _context(event, run, variables)
     for name, value in (workflow.env | job.env | step.env).items():
@@ -176,7 +176,9 @@ def _step(
     given = step.working_directory or step.inputs.get("working-directory")
     folder = render(given or defaults.get("working-directory", ""), context)
     obstacle = "" if shell.startswith(("bash", "sh")) else f"it is for {shell}"
-    return Step(label, render(script, context), folder, tuple(variables.items()), obstacle=obstacle)
+    return CiStep(
+        label, render(script, context), folder, tuple(variables.items()), obstacle=obstacle
+    )
 
 
 def _context(event: str, run: Run, variables: dict[str, str]) -> Context:

@@ -1,6 +1,7 @@
 """A pytest plugin that runs a sample of the slow cases, another one at each commit."""
 
 import hashlib
+import math
 import os
 import secrets
 import subprocess
@@ -12,6 +13,8 @@ import pytest
 SEED = "TEST_SEED"
 HARNESS_PARAMETERS = {"cli", "harness"}
 """Of the cases that differ only in one of these, one is run."""
+SHARE = 0.6
+"""Of the groups, in a run of the whole suite. With more, CI would take over 20 minutes."""
 
 
 def pytest_addoption(parser):
@@ -35,7 +38,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         groups[group_of(item)].append(item.nodeid)
     running = set(groups.pop(None, []))
-    running |= {choose(cases, os.environ[SEED]) for cases in groups.values()}
+    seed, sampled = os.environ[SEED], list(groups)
+    if config.args_source == pytest.Config.ArgsSource.TESTPATHS and not config.option.keyword:
+        sampled.sort(key=lambda group: (group != "long", rank(seed, groups[group][0])))
+        del sampled[math.ceil(len(sampled) * SHARE) :]
+    running |= {choose(groups[group], seed) for group in sampled}
     config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in running])
     items[:] = [item for item in items if item.nodeid in running]
 
@@ -57,7 +64,11 @@ def group_of(item):
 
 def choose(cases, seed):
     """The lowest hash wins, so a seed repeats its choice in a run of fewer tests too."""
-    return min(cases, key=lambda case: hashlib.sha256(f"{seed} {case}".encode()).digest())
+    return min(cases, key=lambda case: rank(seed, case))
+
+
+def rank(seed, case):
+    return hashlib.sha256(f"{seed} {case}".encode()).digest()
 
 
 def commit_of(folder):

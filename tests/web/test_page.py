@@ -122,7 +122,9 @@ async def test_approvals_decide_and_commands_are_shown_as_text(tab, model, serve
     ledger = await details(tab.badges.first)
     assert (server.workspace / "allowed").exists()
     assert not (server.workspace / "refused").exists()
-    await expect(ledger).to_contain_text(re.compile("<img src=x id=planted>.* · failed with code 3"))
+    await expect(ledger).to_contain_text(
+        re.compile("<img src=x id=planted>.* · failed with code 3")
+    )
     await expect(ledger).to_contain_text("touch refused · declined")
 
     await tab.button("Completed").click()

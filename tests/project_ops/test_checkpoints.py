@@ -191,6 +191,14 @@ async def test_a_turn_that_was_not_seen_is_named_before_undo_passes_over_it(proj
     assert (await project.restore("undo")).undone == [1]
 
 
+async def test_a_turn_that_is_dropped_in_mid_command_can_still_be_undone(project):
+    with pytest.raises(ConnectionError):  # noqa: PT012
+        async with project.turn():
+            put(project.root, {"half": ""})
+            raise ConnectionError
+    assert (await project.restore("undo")).changes.files[0].path == "half"
+
+
 async def test_staging_and_a_deleted_ignored_file_are_named(project):
     root = commit(put(project.root, {".gitignore": ".env", ".env": ""}))
     async with project.turn():

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import stat
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 
 from ally.project_ops.checkpoints.service import Checkpoints
 from ally.project_ops.workspace.watch import Watch
@@ -41,8 +41,9 @@ class Project:
         outputs = self.service.Follow(inputs(), None)
         assert not (await anext(outputs)).problem
         await asyncio.sleep(0.012)  # More than a tick of the file system's clock.
-        yield
-        [self.output] = [output async for output in outputs]
+        async with aclosing(outputs):
+            yield
+            [self.output] = [output async for output in outputs]
         assert not self.output.problem
 
     async def restore(self, kind, **more):

@@ -13,6 +13,8 @@ import pytest
 SEED = "TEST_SEED"
 HARNESS_PARAMETERS = {"cli", "harness"}
 """Of the cases that differ only in one of these, one is run."""
+WHOLE_COMMANDS = "ally"
+"""A test with this fixture boots all of Ally for each command, and is a group of its own."""
 SHARE = 0.6
 """Of the groups, in a run of the whole suite. With more, CI would take over 20 minutes."""
 
@@ -59,7 +61,7 @@ def group_of(item):
     if given.keys() & HARNESS_PARAMETERS:
         others = [(name, it) for name, it in given.items() if name not in HARNESS_PARAMETERS]
         return item.parent.nodeid, item.originalname, repr(others)
-    return None
+    return item.nodeid if WHOLE_COMMANDS in item.fixturenames else None
 
 
 def choose(cases, seed):

@@ -79,6 +79,9 @@ class Recording:
                 blob_of(it) for folder in saved.folders.values() for it in folder.hashes.values()
             )
             write_whole(self._objects.store / BASELINE, b"".join(blobs))
+        # Only from now on can a tool run. A turn without any often ends sooner.
+        self._history.is_open = True
+        self._session.save(self._history)
 
     def record(self, after: Snapshot, *, git_changed: bool) -> CheckpointOutput:
         found = {it.path: it for it in self._edits(after)}

@@ -75,7 +75,7 @@ class Checkpoints(CheckpointsServicer):
                         break
                     yield await record(given.record_after_ns)
             finally:
-                if not has_ended:  # The router is gone, and a tool may have been running.
+                if not (has_ended or problem):  # The router is gone, maybe in mid-command.
                     await record(0)
                 recording.end(problem if is_needed else "")
 
@@ -111,7 +111,7 @@ class Checkpoints(CheckpointsServicer):
             history.horizon = begin.turn - 1
             del history.operations[:]
         history.root, history.folder = str(root), str(folder)
-        history.last_turn, history.is_open = begin.turn, True
+        history.last_turn = begin.turn
         objects = held.enter_context(opened(store_of(self._folder, root)))
         session.save(history)
         return Recording(objects, session, history, _within(begin.workspace, root))
